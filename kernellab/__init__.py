@@ -1,0 +1,37 @@
+"""Re-run kernel optimisation claims on your own device, and use the kernels that win."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["Unavailable", "Variant", "compare", "concat", "device", "split", "to_numpy"]
+
+# Loaded on first use, so that importing kernellab costs nothing and needs no runtime.
+_HOMES = {
+    "Unavailable": "devices.errors",
+    "Variant": "measure.variant",
+    "compare": "measure.compare",
+    "concat": "kernels.concat.operator",
+    "device": "devices.discovery",
+    "split": "kernels.concat.operator",
+    "to_numpy": "devices.operands",
+}
+
+if TYPE_CHECKING:
+    from kernellab.devices.discovery import device
+    from kernellab.devices.errors import Unavailable
+    from kernellab.devices.operands import to_numpy
+    from kernellab.kernels.concat.operator import concat, split
+    from kernellab.measure.compare import compare
+    from kernellab.measure.variant import Variant
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'kernellab' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"kernellab.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

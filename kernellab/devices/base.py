@@ -1,0 +1,253 @@
+"""The protocol that both back ends implement."""
+
+import contextlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from kernellab.devices.errors import Unavailable
+from kernellab.devices.resources import Resources
+from kernellab.devices.source import Source, load
+from kernellab.devices.view import Shape, View, dense_strides, host_order
+
+PROBES = Path(__file__).with_name("probes.cl")
+
+
+@dataclass(frozen=True)
+class Info:
+    """What a device is and can do. Code outside this package decides by these facts alone."""
+
+    name: str
+    runtime: str
+    driver: str
+    is_cpu: bool
+    compute_units: int
+    memory_bytes: int
+    cache_bytes: int
+    shared_bytes: int
+    max_threads: int
+    parameter_bytes: int
+    flat_addresses: bool
+    """A view's offset is its address, and a kernel may follow any address."""
+    grid_constant: bool
+    """A kernel can index a by-value argument without copying it."""
+    has_timer: bool = True
+    pci_address: str | None = None
+
+
+class Kernel(ABC):
+    """A compiled kernel. Arguments are NumPy scalars, structs and `Device.pointer` pairs."""
+
+    def __init__(self, device: "Device", name: str, max_threads: int) -> None:
+        self.device = device
+        self.name = name
+        self.max_threads = max_threads
+        self._resources: dict[int, Resources] = {}
+
+    def __call__(self, groups: int, threads: int, *args: Any) -> None:
+        if threads > self.max_threads:
+            raise Unavailable(
+                f"a work-group of {threads} is more than the {self.max_threads} that "
+                f"{self.name} allows on {self.device.info.name}"
+            )
+        if not 0 < groups < 2**31:
+            raise ValueError(f"{self.name} cannot be launched with {groups} work-groups")
+        if self.device.launch_log is not None:
+            self.device.launch_log.append((self, threads))
+        self._launch(groups, threads, args)
+
+    @abstractmethod
+    def _launch(self, groups: int, threads: int, args: tuple[Any, ...]) -> None: ...
+
+    @abstractmethod
+    def _read_resources(self, threads: int) -> Resources: ...
+
+    def resources(self, threads: int) -> Resources:
+        """What the kernel costs when launched with work-groups of this size."""
+        if threads not in self._resources:
+            self._resources[threads] = self._read_resources(threads)
+        return self._resources[threads]
+
+    @abstractmethod
+    def assembly(self) -> str | None:
+        """The kernel's PTX, where the back end has it."""
+
+
+class Device(ABC):
+    """One in-order queue on one device. Users rely on `id`, `name`, `asarray` and `synchronize`."""
+
+    def __init__(self, device_id: str, info: Info) -> None:
+        self.id = device_id
+        self.name = info.name
+        self.info = info
+        self.launch_log: list[tuple[Kernel, int]] | None = None
+        self._kernels: dict[tuple[Any, ...], Kernel] = {}
+
+    def __repr__(self) -> str:
+        return f"<device {self.id}: {self.name}, {self.info.runtime}>"
+
+    # Arrays
+
+    def asarray(self, host: ArrayLike) -> Any:
+        """Copy a host array to the device, keeping its memory order."""
+        return self.array(self.put(np.asarray(host)))
+
+    def empty(self, shape: Shape, dtype: DTypeLike, order: Sequence[int] | None = None) -> View:
+        dtype = np.dtype(dtype)
+        memory, offset = self._allocate(math.prod(shape) * dtype.itemsize)
+        return View(memory, offset, shape, dense_strides(shape, dtype.itemsize, order), dtype)
+
+    def put(self, host: NDArray[Any]) -> View:
+        if host.dtype.hasobject:
+            raise TypeError("an array of Python objects cannot go to a device")
+        order = host_order(host)
+        dense = np.asarray(host.transpose(order), host.dtype.newbyteorder("="), order="C")
+        view = self.empty(host.shape, dense.dtype, order)
+        if view.nbytes:
+            self._write(view, dense.reshape(-1).view(np.uint8))
+        return view
+
+    def get(self, view: View) -> NDArray[Any]:
+        if not view.nbytes:
+            return np.empty(view.shape, view.dtype)
+        span = view.span()
+        raw = np.empty(span.nbytes, np.uint8)
+        self._read(span, raw)
+        host = np.ndarray(view.shape, view.dtype, raw, view.offset - span.offset, view.strides)
+        is_dense = span.nbytes == view.nbytes and min(view.strides, default=1) > 0
+        return host if is_dense else host.copy(order="K")
+
+    def overlaps(self, view: View, others: Sequence[View]) -> bool:
+        """Whether a view may share a byte with any of the others."""
+        if not view.nbytes:
+            return False
+        root, base = self._root(view)
+        low, high = (base + offset for offset in view.extent())
+        for other in others:
+            if 0 not in other.shape:
+                other_root, base = self._root(other)
+                if other_root == root:
+                    start, end = other.extent()
+                    if low < base + end and base + start < high:
+                        return True
+        return False
+
+    def window(self, view: View) -> View:
+        """The same dense, well-aligned bytes, looking to a user's code like a whole allocation."""
+        return view
+
+    @abstractmethod
+    def view(self, array: Any) -> View:
+        """Describe one of this back end's arrays."""
+
+    @abstractmethod
+    def array(self, view: View) -> Any:
+        """Wrap a view as one of this back end's arrays."""
+
+    @abstractmethod
+    def pointer(self, view: View) -> tuple[Any, Any]:
+        """The two kernel arguments that the dialect's ARRAY(name) declares."""
+
+    @abstractmethod
+    def addresses(self, views: Sequence[View]) -> list[int]:
+        """Addresses that a kernel can follow while the views live. May wait, or be Unavailable."""
+
+    @abstractmethod
+    def copy(self, target: View, source: View) -> None:
+        """Copy between dense views with the runtime's own routine."""
+
+    @abstractmethod
+    def fill(self, target: View, byte: int) -> None:
+        """Set every byte of a dense view."""
+
+    @abstractmethod
+    def poisoned_allocations(self, byte: int, guard: int) -> AbstractContextManager[list[View]]:
+        """Fill what is allocated meanwhile with `byte`, and list the guard band after each."""
+
+    @abstractmethod
+    def _allocate(self, nbytes: int) -> tuple[Any, int]: ...
+
+    @abstractmethod
+    def _write(self, target: View, raw: NDArray[np.uint8]) -> None: ...
+
+    @abstractmethod
+    def _read(self, source: View, raw: NDArray[np.uint8]) -> None: ...
+
+    @abstractmethod
+    def _root(self, view: View) -> tuple[Any, int]:
+        """Which address space a view lies in, and where its offsets start there."""
+
+    # Kernels
+
+    def kernel(self, path: Path, name: str, **defines: int | str) -> Kernel:
+        key = (path, name, *defines.items())
+        if key not in self._kernels:
+            self._kernels[key] = self.compile(load(path).with_defines(defines), name)
+        return self._kernels[key]
+
+    @contextlib.contextmanager
+    def logged_launches(self) -> Iterator[list[tuple[Kernel, int]]]:
+        """List each kernel launched meanwhile, with its work-group size."""
+        outer, self.launch_log = self.launch_log, []
+        try:
+            yield self.launch_log
+        finally:
+            if outer is not None:
+                outer += self.launch_log
+            self.launch_log = outer
+
+    @abstractmethod
+    def compile(self, source: Source, name: str) -> Kernel: ...
+
+    @property
+    @abstractmethod
+    def has_half_arithmetic(self) -> bool: ...
+
+    def describe(self) -> dict[str, Any]:
+        """The device as a run folder records it."""
+        return {
+            "id": self.id,
+            "name": self.name,
+            "kind": "CPU" if self.info.is_cpu else "GPU",
+            "runtime": self.info.runtime,
+            "driver": self.info.driver,
+            "compute_units": self.info.compute_units,
+            "memory_bytes": self.info.memory_bytes,
+            "float16": "native" if self.has_half_arithmetic else "storage only, float32 arithmetic",
+        }
+
+    def check_health(self) -> None:
+        """Some runtimes list a device and then fail every build: only a kernel's answer counts."""
+        out = self.put(np.zeros(4, np.uint32))
+        self.kernel(PROBES, "count_up")(4, 1, *self.pointer(out))
+        if self.get(out).tolist() != [1, 2, 3, 4]:
+            raise RuntimeError("a test kernel gave a wrong answer")
+
+    # Time
+
+    def activate(self) -> AbstractContextManager[Any]:
+        """Make this the device that the array library itself uses."""
+        return contextlib.nullcontext()
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait until the device has finished all its work."""
+
+    @abstractmethod
+    def mark(self) -> Any:
+        """Put a timed event in the queue."""
+
+    @abstractmethod
+    def has_reached(self, mark: Any) -> bool:
+        """Hand everything queued to the device, then tell whether it has passed the mark."""
+
+    @abstractmethod
+    def elapsed_us(self, start: Any, end: Any) -> float:
+        """Wait for `end`, and give the device's time between two marks."""

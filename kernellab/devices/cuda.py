@@ -1,0 +1,195 @@
+"""The CUDA back end, through CuPy. Work goes to CuPy's current stream."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import cupy
+import numpy as np
+from cuda.bindings import driver
+from cupy.cuda import runtime
+from numpy.typing import NDArray
+
+from kernellab.devices import nvrtc
+from kernellab.devices.base import Device, Info, Kernel
+from kernellab.devices.resources import Resources, ptx_body
+from kernellab.devices.sensors import driver_version
+from kernellab.devices.source import Source
+from kernellab.devices.view import View, byte_view
+
+_ALREADY_CURRENT = contextlib.nullcontext()
+_NO_OFFSET = np.uint64(0)
+
+
+def device_count() -> int:
+    return int(runtime.getDeviceCount())
+
+
+@functools.cache
+def open_device(index: int) -> "CudaDevice":
+    return CudaDevice(index)
+
+
+class CudaKernel(Kernel):
+    device: "CudaDevice"
+
+    def __init__(self, device: "CudaDevice", source: Source, name: str) -> None:
+        self._binary = nvrtc.compile_cubin(source, device.architecture)
+        if ptx_body(self._binary.assembly, name) is None:
+            raise ValueError(f"{source.name} has no kernel named {name!r}")
+        with device.activate():
+            module = cupy.cuda.Module()
+            module.load(self._binary.code)
+            self._function = module.get_function(name)
+            super().__init__(device, name, self._attribute("MAX_THREADS_PER_BLOCK"))
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+        return _value(driver.cuFuncGetAttribute(attribute, self._function.ptr))
+
+    def _launch(self, groups: int, threads: int, args: tuple[Any, ...]) -> None:
+        with self.device.activate():
+            self._function((groups,), (threads,), args)
+
+    def _read_resources(self, threads: int) -> Resources:
+        with self.device.activate():
+            resident = _value(
+                driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(self._function.ptr, threads, 0)
+            )
+            return Resources(
+                registers=self._attribute("NUM_REGS"),
+                local_bytes=self._attribute("LOCAL_SIZE_BYTES"),
+                shared_bytes=self._attribute("SHARED_SIZE_BYTES"),
+                resident_groups=resident,
+                occupancy=resident * threads / self.device.threads_per_unit,
+            )
+
+    def assembly(self) -> str | None:
+        return ptx_body(self._binary.assembly, self.name)
+
+
+class CudaDevice(Device):
+    def __init__(self, index: int) -> None:
+        facts = runtime.getDeviceProperties(index)
+        capability = (facts["major"], facts["minor"])
+        supported = runtime.driverGetVersion()
+        large_parameters = capability >= (7, 0) and supported >= 12010 and nvrtc.version() >= (12, 1)
+        info = Info(
+            name=facts["name"].decode(),
+            runtime="CUDA, NVRTC {}.{}".format(*nvrtc.version()),
+            driver=driver_version() or f"for CUDA {supported // 1000}.{supported % 1000 // 10}",
+            is_cpu=False,
+            compute_units=facts["multiProcessorCount"],
+            memory_bytes=facts["totalGlobalMem"],
+            cache_bytes=facts["l2CacheSize"],
+            shared_bytes=facts["sharedMemPerBlock"],
+            max_threads=facts["maxThreadsPerBlock"],
+            parameter_bytes=32764 if large_parameters else 4096,
+            flat_addresses=True,
+            grid_constant=capability >= (7, 0),
+            pci_address=runtime.deviceGetPCIBusId(index),
+        )
+        super().__init__(f"cuda:{index}", info)
+        self.index = index
+        self.architecture = "sm_90a" if capability == (9, 0) else "sm_{}{}".format(*capability)
+        self.threads_per_unit: int = facts["maxThreadsPerMultiProcessor"]
+
+    def activate(self) -> AbstractContextManager[Any]:
+        return _ALREADY_CURRENT if runtime.getDevice() == self.index else cupy.cuda.Device(self.index)
+
+    def view(self, array: Any) -> View:
+        pointer = array.data
+        return View(pointer.mem, pointer.ptr, array.shape, array.strides, array.dtype)
+
+    def array(self, view: View) -> Any:
+        return cupy.ndarray(view.shape, view.dtype, self._memory_pointer(view), view.strides)
+
+    def pointer(self, view: View) -> tuple[Any, Any]:
+        return np.uint64(view.offset), _NO_OFFSET
+
+    def addresses(self, views: Sequence[View]) -> list[int]:
+        return [view.offset for view in views]
+
+    def copy(self, target: View, source: View) -> None:
+        self._transfer(target.offset, source.offset, source.nbytes, runtime.memcpyDeviceToDevice)
+
+    def fill(self, target: View, byte: int) -> None:
+        with self.activate():
+            stream = cupy.cuda.get_current_stream().ptr
+            runtime.memsetAsync(target.offset, byte, target.nbytes, stream)
+
+    @contextlib.contextmanager
+    def poisoned_allocations(self, byte: int, guard: int) -> Iterator[list[View]]:
+        guards: list[View] = []
+        allocate = cupy.cuda.get_allocator()
+
+        def allocate_poisoned(nbytes: int) -> Any:
+            pointer = allocate(nbytes + guard)
+            self.fill(byte_view(pointer.mem, pointer.ptr, nbytes + guard), byte)
+            guards.append(byte_view(pointer.mem, pointer.ptr + nbytes, guard))
+            return pointer
+
+        with cupy.cuda.using_allocator(allocate_poisoned):
+            yield guards
+
+    def _memory_pointer(self, view: View) -> Any:
+        return cupy.cuda.MemoryPointer(view.memory, view.offset - view.memory.ptr)
+
+    def _allocate(self, nbytes: int) -> tuple[Any, int]:
+        with self.activate():
+            pointer = cupy.cuda.alloc(nbytes)
+        return pointer.mem, pointer.ptr
+
+    def _transfer(self, target: int, source: int, nbytes: int, kind: int) -> None:
+        with self.activate():
+            runtime.memcpyAsync(target, source, nbytes, kind, cupy.cuda.get_current_stream().ptr)
+
+    def _write(self, target: View, raw: NDArray[np.uint8]) -> None:
+        self._transfer(target.offset, raw.ctypes.data, raw.nbytes, runtime.memcpyHostToDevice)
+        # Pageable memory has been read when that call returns; pinned memory has not.
+        if runtime.pointerGetAttributes(raw.ctypes.data).type != runtime.memoryTypeUnregistered:
+            self._wait_for_stream()
+
+    def _read(self, source: View, raw: NDArray[np.uint8]) -> None:
+        self._transfer(raw.ctypes.data, source.offset, raw.nbytes, runtime.memcpyDeviceToHost)
+        self._wait_for_stream()
+
+    def _wait_for_stream(self) -> None:
+        with self.activate():
+            cupy.cuda.get_current_stream().synchronize()
+
+    def _root(self, view: View) -> tuple[Any, int]:
+        return None, 0
+
+    def compile(self, source: Source, name: str) -> Kernel:
+        return CudaKernel(self, source, name)
+
+    @property
+    def has_half_arithmetic(self) -> bool:
+        return self.architecture not in ("sm_50", "sm_52")
+
+    def synchronize(self) -> None:
+        with self.activate():
+            runtime.deviceSynchronize()
+
+    def mark(self) -> Any:
+        with self.activate():
+            event = cupy.cuda.Event()
+            event.record()
+        return event
+
+    def has_reached(self, mark: Any) -> bool:
+        return bool(mark.done)
+
+    def elapsed_us(self, start: Any, end: Any) -> float:
+        end.synchronize()
+        return float(cupy.cuda.get_elapsed_time(start, end)) * 1e3
+
+
+def _value(answer: tuple[Any, Any]) -> int:
+    status, value = answer
+    if status:
+        raise RuntimeError(f"the CUDA driver failed with {status.name}")
+    return int(value)

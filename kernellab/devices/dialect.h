@@ -1,0 +1,117 @@
+// One kernel text for CUDA and OpenCL. Launches are one-dimensional.
+
+#ifdef __CUDACC__
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef long long i64;
+
+#define KERNEL extern "C" __global__
+#define GROUP_SIZE_IS(threads) __launch_bounds__(threads)
+#define INLINE static __device__ __forceinline__
+#define GLOBAL
+#define SHARED          // qualifies a pointer
+#define SHARED_ARRAY __shared__ __align__(16)
+#define GRID_CONSTANT const __grid_constant__
+#define STATIC_ASSERT(name, condition) static_assert(condition, #name)
+
+#define THREAD_ID threadIdx.x
+#define GROUP_ID blockIdx.x
+#define GROUP_SIZE blockDim.x
+#define GROUP_COUNT gridDim.x
+#define BARRIER() __syncthreads()
+
+#define ROUGH_DIVIDE(a, b) __fdividef(a, b)  // within 2.5 ULP
+
+// For data that is touched once, and so need not stay in a cache.
+#if LOAD_HINT == 1
+#define load_once(from) __ldcs(from)
+#elif LOAD_HINT == 2
+#define load_once(from) __ldg(from)
+#elif LOAD_HINT >= 3
+INLINE uint4 load_once(const uint4* p) {
+  uint4 v;
+#if LOAD_HINT == 3
+  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(p));
+#elif LOAD_HINT == 4
+  asm volatile("ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(p));
+#else
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0,%1,%2,%3}, [%4], %5;" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(p), "l"(policy));
+#endif
+  return v;
+}
+#else
+#define load_once(from) (*(from))
+#endif
+#if STORE_HINT == 1
+#define store_once(to, value) __stcs(to, value)
+#elif STORE_HINT == 2
+#define store_once(to, value) __stcg(to, value)
+#else
+#define store_once(to, value) (*(to) = (value))
+#endif
+
+INLINE float load_half(const u16* from) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(*from));
+  return value;
+}
+
+INLINE void store_half(u16* to, float value) {
+  u16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  *to = bits;
+}
+
+#else
+
+typedef uchar u8;
+typedef ushort u16;
+typedef uint u32;
+typedef ulong u64;
+typedef long i64;
+
+#define KERNEL __kernel
+#define GROUP_SIZE_IS(threads) __attribute__((reqd_work_group_size(threads, 1, 1)))
+#define INLINE static inline __attribute__((always_inline))
+#define GLOBAL __global
+#define SHARED __local
+#define SHARED_ARRAY __local __attribute__((aligned(16)))
+#define STATIC_ASSERT(name, condition) typedef char name[(condition) ? 1 : -1]
+
+#define THREAD_ID ((u32)get_local_id(0))
+#define GROUP_ID ((u32)get_group_id(0))
+#define GROUP_SIZE ((u32)get_local_size(0))
+#define GROUP_COUNT ((u32)get_num_groups(0))
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+
+#define ROUGH_DIVIDE(a, b) ((a) / (b))
+#define load_once(from) (*(from))
+#define store_once(to, value) (*(to) = (value))
+#define make_uint4(x, y, z, w) ((uint4)(x, y, z, w))
+
+// These need no cl_khr_fp16: float16 is storage, and the arithmetic is float32.
+#define load_half(from) vload_half(0, (const __global half*)(from))
+#define store_half(to, value) vstore_half_rte(value, 0, (__global half*)(to))
+
+#endif
+
+#define UNROLL _Pragma("unroll")
+#define GLOBAL_ID ((u64)GROUP_ID * GROUP_SIZE + THREAD_ID)
+
+// The type that moves 1, 2, 4, 8 or 16 bytes in one access.
+#define BYTES(count) BYTES_(count)
+#define BYTES_(count) bytes##count
+typedef u8 bytes1;
+typedef u16 bytes2;
+typedef u32 bytes4;
+typedef uint2 bytes8;
+typedef uint4 bytes16;
+
+// An array argument, as Device.pointer passes it: OpenCL cannot point into a buffer.
+#define ARRAY(name) GLOBAL u8* name##_buffer, u64 name##_offset
+#define START(type, name) ((GLOBAL type*)(name##_buffer + name##_offset))

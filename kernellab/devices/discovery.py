@@ -1,0 +1,105 @@
+"""Which devices there are, which of them work, and what to do about the rest."""
+
+import ctypes
+import functools
+import importlib
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kernellab.devices.base import Device
+from kernellab.devices.errors import NoDevice
+
+_BACK_ENDS = ("cuda", "opencl")  # Best first.
+_INSTALL_OPENCL = (
+    'For a CPU runtime, run `pip install ".[cpu]"` in the kernellab checkout (x86-64), or '
+    "`conda install -c conda-forge 'pocl>=7'`. For a GPU, install its vendor's OpenCL driver."
+)
+
+
+class Finding(NamedTuple):
+    """A device that has run a kernel, or why there is none under this id."""
+
+    id: str
+    device: Device | None
+    problem: str = ""
+
+
+def device(name: str | Device | None = None) -> Device:
+    """The device called `name` ("cuda:0", "opencl:1"), else KERNELLAB_DEVICE's, else the best."""
+    if isinstance(name, Device):
+        return name
+    if name is not None and not isinstance(name, str):
+        raise TypeError(f"a device is named by a string such as 'cuda:0', not by {name!r}")
+    return _choose((name or os.environ.get("KERNELLAB_DEVICE", "")).strip().lower())
+
+
+@functools.cache
+def _choose(name: str) -> Device:
+    wanted = re.fullmatch(r"(cuda|opencl)(?::(\d+))?", name)
+    if name and not wanted:
+        raise ValueError(f"{name!r} is not a device id; ids look like 'cuda:0' or 'opencl:1'")
+    number = int(wanted[2]) if wanted and wanted[2] else None
+    problems = []
+    for back_end in [wanted[1]] if wanted else _BACK_ENDS:
+        for finding in _try_back_end(back_end, number):
+            if finding.device:
+                return finding.device
+            problems.append(f"  {finding.id}: {finding.problem}")
+    headline = f"device {name} is not usable" if name else "no usable device was found"
+    raise NoDevice("\n".join([headline, *problems]))
+
+
+def survey() -> list[Finding]:
+    """Try every device, best first."""
+    return [finding for back_end in _BACK_ENDS for finding in _try_back_end(back_end)]
+
+
+def _try_back_end(back_end: str, only: int | None = None) -> Iterator[Finding]:
+    # Runtimes that are missing or half installed raise all kinds of things.
+    try:
+        module = importlib.import_module(f"kernellab.devices.{back_end}")
+        count = module.device_count()
+    except Exception as error:
+        yield Finding(back_end, None, _explain(back_end, _first_line(error)))
+        return
+    if not count:
+        yield Finding(back_end, None, _explain(back_end, "no device is listed"))
+    elif only is not None and only >= count:
+        ids = ", ".join(f"{back_end}:{index}" for index in range(count))
+        yield Finding(f"{back_end}:{only}", None, f"there is no such device; there is {ids}")
+    else:
+        for index in range(count) if only is None else [only]:
+            try:
+                opened = module.open_device(index)
+                opened.check_health()
+            except Exception as error:
+                cause = f"listed, but it cannot run a kernel: {error}"
+                yield Finding(f"{back_end}:{index}", None, _explain(back_end, cause))
+            else:
+                yield Finding(opened.id, opened)
+
+
+def _first_line(error: Exception) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def _explain(back_end: str, cause: str) -> str:
+    if back_end == "opencl":
+        return f"{cause}. {_INSTALL_OPENCL}"
+    major = _cuda_driver_major()
+    if major is None:
+        return "no NVIDIA driver is installed. Without an NVIDIA GPU, use OpenCL."
+    if major < 12:
+        return f"the NVIDIA driver supports CUDA {major}. Update it to one for CUDA 12 or later."
+    return f'{cause}. Run `pip install ".[cuda{min(major, 13)}]"` in the kernellab checkout.'
+
+
+def _cuda_driver_major() -> int | None:
+    version = ctypes.c_int()
+    try:
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return None
+    return version.value // 1000 or None

@@ -1,0 +1,315 @@
+"""The OpenCL back end, through PyOpenCL, whose arrays serve as storage only."""
+
+import contextlib
+import functools
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+import pyopencl.tools
+from numpy.typing import NDArray
+
+from kernellab.devices.base import PROBES, Device, Info, Kernel
+from kernellab.devices.errors import CompileError, Unavailable
+from kernellab.devices.icd import all_runtimes_visible
+from kernellab.devices.opencl_build import build_program
+from kernellab.devices.resources import Resources, from_ptxas_log, ptx_body
+from kernellab.devices.source import Source
+from kernellab.devices.view import View, byte_view
+
+# Up to here an upload takes a private copy, and so need not wait for the queue.
+_UNBLOCKED_UPLOAD_BYTES = 1 << 16
+_devices_by_queue: dict[int, "OpenCLDevice"] = {}
+
+
+@functools.cache
+def hardware() -> list[Any]:
+    """Every OpenCL device once: GPUs, then CPUs, then the rest. Its place here is its number."""
+    try:
+        with all_runtimes_visible():
+            platforms = cl.get_platforms()
+    except cl.Error:  # The loader's way to say that there is no runtime.
+        return []
+    found = []
+    for platform in {(each.name, each.version): each for each in platforms}.values():
+        with contextlib.suppress(cl.Error):
+            found += platform.get_devices()
+    return sorted(found, key=lambda device: (_rank(device), device.platform.name))
+
+
+def _rank(device: Any) -> int:
+    kinds = device.type & ~cl.device_type.DEFAULT
+    return {cl.device_type.GPU: 0, cl.device_type.CPU: 1}.get(kinds, 2)
+
+
+def device_count() -> int:
+    return len(hardware())
+
+
+@functools.cache
+def open_device(index: int) -> "OpenCLDevice":
+    context = cl.Context([hardware()[index]])
+    profiling = cl.command_queue_properties.PROFILING_ENABLE
+    return device_of_queue(cl.CommandQueue(context, properties=profiling))
+
+
+def device_of_queue(queue: Any) -> "OpenCLDevice":
+    """Arrays made on a user's own queue are served on that queue."""
+    if queue.int_ptr not in _devices_by_queue:
+        _devices_by_queue[queue.int_ptr] = OpenCLDevice(queue)
+    return _devices_by_queue[queue.int_ptr]
+
+
+class OpenCLKernel(Kernel):
+    device: "OpenCLDevice"
+
+    def __init__(self, device: "OpenCLDevice", source: Source, name: str) -> None:
+        program, self._binary = device.program(source)
+        try:
+            self._kernel = cl.Kernel(program, name)
+        except cl.Error:
+            raise ValueError(f"{source.name} has no kernel named {name!r}") from None
+        self._arguments_in_use = threading.Lock()
+        self.device = device
+        # NVIDIA answers 256 for every kernel, and says at launch if more is too many.
+        limit = device.info.max_threads if self._binary.assembly else self._fact("WORK_GROUP_SIZE")
+        super().__init__(device, name, limit)
+
+    def _fact(self, name: str) -> int:
+        fact = getattr(cl.kernel_work_group_info, name)
+        return int(self._kernel.get_work_group_info(fact, self.device.queue.device))
+
+    def _launch(self, groups: int, threads: int, args: tuple[Any, ...]) -> None:
+        with self._arguments_in_use:
+            for position, argument in enumerate(args):
+                self._kernel.set_arg(position, argument)
+            try:
+                cl.enqueue_nd_range_kernel(
+                    self.device.queue, self._kernel, (groups * threads,), (threads,)
+                )
+            except cl.Error as error:
+                codes = cl.status_code
+                if error.code not in (codes.INVALID_WORK_GROUP_SIZE, codes.OUT_OF_RESOURCES):
+                    raise
+                raise Unavailable(
+                    f"{self.device.name} refuses {self.name} with a work-group of {threads}: {error}"
+                ) from None
+
+    def _read_resources(self, threads: int) -> Resources:
+        if self._binary.assembly:
+            return from_ptxas_log(self._binary.log, self.name)
+        # A CPU runtime's figure for private memory is a stack size, or a constant.
+        private = None if self.device.info.is_cpu else self._fact("PRIVATE_MEM_SIZE")
+        return Resources(local_bytes=private, shared_bytes=self._fact("LOCAL_MEM_SIZE"))
+
+    def assembly(self) -> str | None:
+        return ptx_body(self._binary.assembly, self.name)
+
+
+class OpenCLDevice(Device):
+    def __init__(self, queue: Any) -> None:
+        if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            raise ValueError("kernellab needs an in-order OpenCL queue; this one is out of order")
+        number = hardware().index(queue.device) if queue.device in hardware() else "other"
+        super().__init__(f"opencl:{number}", _read_info(queue))
+        self.queue = queue
+        self.program = functools.cache(functools.partial(build_program, queue.context, queue.device))
+        self._pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))
+        self._allocator = self._pool
+        self._uploads: deque[Any] = deque()
+
+    def window(self, view: View) -> View:
+        # Array.data refuses a view with an offset, so the offset goes into a sub-buffer.
+        whole = cl.Buffer.from_int_ptr(view.memory.int_ptr)
+        part = whole.get_sub_region(view.offset, view.nbytes)
+        part.kernellab_parent = view.memory  # Or the pool would hand it out again.
+        return view._replace(memory=part, offset=0)
+
+    def view(self, array: Any) -> View:
+        if array.events:
+            cl.enqueue_barrier(self.queue, wait_for=array.events)
+        shape, strides = tuple(map(int, array.shape)), tuple(map(int, array.strides))
+        return View(array.base_data, int(array.offset), shape, strides, array.dtype)
+
+    def array(self, view: View) -> Any:
+        return cl.array.Array(
+            self.queue,
+            view.shape,
+            view.dtype,
+            allocator=self._allocate_buffer,
+            data=view.memory,
+            offset=view.offset,
+            strides=view.strides,
+        )
+
+    def pointer(self, view: View) -> tuple[Any, Any]:
+        return view.memory, np.uint64(view.offset)
+
+    def addresses(self, views: Sequence[View]) -> list[int]:
+        if not self._follows_addresses:
+            raise Unavailable(f"kernels on {self.name} cannot follow an address from a table")
+        return self._read_addresses(views)
+
+    def _read_addresses(self, views: Sequence[View]) -> list[int]:
+        # Noted on the buffer object itself, so that an address cannot outlive its buffer.
+        unknown = [view.memory for view in views if not hasattr(view.memory, "kernellab_address")]
+        if unknown:
+            table = self.empty((len(unknown),), np.uint64)
+            read_address = self.kernel(PROBES, "read_address")
+            for slot, buffer in enumerate(unknown):
+                read_address(1, 1, buffer, np.uint64(0), *self.pointer(table), np.uint32(slot))
+            for buffer, address in zip(unknown, self.get(table).tolist(), strict=True):
+                buffer.kernellab_address = address
+        return [view.memory.kernellab_address + view.offset for view in views]
+
+    @functools.cached_property
+    def _follows_addresses(self) -> bool:
+        """OpenCL does not promise that a buffer stays where a kernel saw it."""
+        marked, out = self.put(np.array([0x600DF00D], np.uint32)), self.put(np.zeros(1, np.uint32))
+        try:
+            (address,) = self._read_addresses([marked])
+            self.kernel(PROBES, "follow_address")(1, 1, np.uint64(address), *self.pointer(out))
+            return bool(self.get(out) == self.get(marked))
+        except (cl.Error, CompileError):
+            return False
+
+    def copy(self, target: View, source: View) -> None:
+        offsets = {"src_offset": source.offset, "dst_offset": target.offset}
+        cl.enqueue_copy(
+            self.queue, target.memory, source.memory, byte_count=source.nbytes, **offsets
+        )
+
+    def fill(self, target: View, byte: int) -> None:
+        # Some runtimes write one pattern at a time, so the pattern is as long as it can be.
+        width = min(128, (target.offset | target.nbytes) & -(target.offset | target.nbytes))
+        pattern = np.full(width, byte, np.uint8)
+        cl.enqueue_fill_buffer(self.queue, target.memory, pattern, target.offset, target.nbytes)
+
+    @contextlib.contextmanager
+    def poisoned_allocations(self, byte: int, guard: int) -> Iterator[list[View]]:
+        guards: list[View] = []
+
+        def allocate_poisoned(nbytes: int) -> Any:
+            padded = -(-(nbytes + guard) // 128) * 128
+            buffer = self._pool(padded)
+            self.fill(byte_view(buffer, 0, padded), byte)
+            guards.append(byte_view(buffer, nbytes, guard))
+            return buffer
+
+        outer, self._allocator = self._allocator, allocate_poisoned
+        try:
+            yield guards
+        finally:
+            self._allocator = outer
+
+    def _allocate_buffer(self, nbytes: int) -> Any:
+        largest = self.queue.device.max_mem_alloc_size
+        try:
+            return self._allocator(int(nbytes))
+        except cl.Error as error:
+            raise MemoryError(
+                f"{self.name} cannot allocate {nbytes:,} bytes (a buffer's limit is {largest:,})"
+            ) from error
+
+    def _allocate(self, nbytes: int) -> tuple[Any, int]:
+        return (self._allocate_buffer(nbytes) if nbytes else None), 0
+
+    def _write(self, target: View, raw: NDArray[np.uint8]) -> None:
+        if raw.nbytes > _UNBLOCKED_UPLOAD_BYTES:
+            cl.enqueue_copy(self.queue, target.memory, raw, dst_offset=target.offset)
+            return
+        # Dropping the event of an unfinished upload would wait for it.
+        while self._uploads and _is_complete(self._uploads[0]):
+            self._uploads.popleft()
+        self._uploads.append(
+            cl.enqueue_copy(
+                self.queue, target.memory, raw.copy(), dst_offset=target.offset, is_blocking=False
+            )
+        )
+
+    def _read(self, source: View, raw: NDArray[np.uint8]) -> None:
+        cl.enqueue_copy(self.queue, raw, source.memory, src_offset=source.offset)
+
+    def _root(self, view: View) -> tuple[Any, int]:
+        parent = view.memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
+        if parent is None:
+            return view.memory.int_ptr, 0
+        return parent.int_ptr, view.memory.get_info(cl.mem_info.OFFSET)
+
+    def compile(self, source: Source, name: str) -> Kernel:
+        return OpenCLKernel(self, source, name)
+
+    @functools.cached_property
+    def has_half_arithmetic(self) -> bool:
+        """Found by trying, because NVIDIA has it and does not advertise it."""
+        values = np.array([1.5, -3, 0.25, 17], np.float16)
+        view = self.put(values)
+        try:
+            self.kernel(PROBES, "square_halves", HALF_ARITHMETIC=1)(1, 1, *self.pointer(view))
+        except (CompileError, cl.Error):
+            return False
+        return np.array_equal(self.get(view), values * values)
+
+    def synchronize(self) -> None:
+        self.queue.finish()
+
+    def mark(self) -> Any:
+        return cl.enqueue_marker(self.queue)
+
+    def has_reached(self, mark: Any) -> bool:
+        self.queue.flush()
+        return _is_complete(mark)
+
+    def elapsed_us(self, start: Any, end: Any) -> float:
+        end.wait()
+        return float(end.profile.end - start.profile.end) / 1e3
+
+
+def _is_complete(event: Any) -> bool:
+    return bool(event.command_execution_status <= cl.command_execution_status.COMPLETE)
+
+
+def _read_info(queue: Any) -> Info:
+    device = queue.device
+    is_cpu = _rank(device) == 1
+    return Info(
+        name=device.name.strip(),
+        runtime=f"{device.platform.name}, {' '.join(device.version.split()[:2])}",
+        driver=device.driver_version,
+        is_cpu=is_cpu,
+        compute_units=device.max_compute_units,
+        memory_bytes=device.global_mem_size,
+        cache_bytes=max(device.global_mem_cache_size, _host_cache_bytes() if is_cpu else 0),
+        shared_bytes=device.local_mem_size,
+        max_threads=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        parameter_bytes=device.max_parameter_size,
+        flat_addresses=False,
+        grid_constant=False,
+        has_timer=bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE),
+        pci_address=_nvidia_pci_address(device),
+    )
+
+
+def _nvidia_pci_address(device: Any) -> str | None:
+    if "cl_nv_device_attribute_query" not in device.extensions:
+        return None
+    try:
+        domain, bus, slot = device.pci_domain_id_nv, device.pci_bus_id_nv, device.pci_slot_id_nv
+    except (AttributeError, cl.Error):
+        return None
+    return f"{domain:04X}:{bus:02X}:{slot >> 3:02X}.{slot & 7}"
+
+
+def _host_cache_bytes() -> int:
+    """All last-level caches together. Intel's runtime reports only one core's L2."""
+    caches = {}
+    for folder in Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cache/index3"):
+        with contextlib.suppress(OSError, ValueError):
+            size = int((folder / "size").read_text().strip().removesuffix("K")) * 1024
+            caches[(folder / "shared_cpu_list").read_text()] = size
+    return sum(caches.values())

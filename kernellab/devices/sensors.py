@@ -1,0 +1,51 @@
+"""Clocks and throttle state, where NVIDIA's management library tells them."""
+
+import functools
+from typing import Any
+
+# The bits of nvmlDeviceGetCurrentClocksThrottleReasons that slow a busy GPU.
+_THROTTLES = {
+    0x04: "power cap",
+    0x08: "hardware slowdown",
+    0x20: "thermal",
+    0x40: "hardware thermal",
+    0x80: "power brake",
+}
+
+
+@functools.cache
+def _library() -> Any:
+    try:
+        import pynvml
+
+        pynvml.nvmlInit()
+    except Exception:  # No NVIDIA driver: there is nothing to read.
+        return None
+    return pynvml
+
+
+def driver_version() -> str | None:
+    nvml = _library()
+    return str(nvml.nvmlSystemGetDriverVersion()) if nvml else None
+
+
+@functools.cache
+def _handle(pci_address: str) -> Any:
+    return _library().nvmlDeviceGetHandleByPciBusId(pci_address)
+
+
+def read_clocks(pci_address: str | None) -> dict[str, Any]:
+    """`core_mhz`, `memory_mhz` and `throttle`, or nothing if the device does not tell."""
+    nvml = _library() if pci_address else None
+    if not nvml:
+        return {}
+    try:
+        handle = _handle(pci_address)
+        reasons = nvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)
+        return {
+            "core_mhz": nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_SM),
+            "memory_mhz": nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_MEM),
+            "throttle": ", ".join(name for bit, name in _THROTTLES.items() if reasons & bit),
+        }
+    except nvml.NVMLError:
+        return {}

@@ -1,0 +1,44 @@
+"""Kernel files, flattened into the one text that a compiler sees."""
+
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+DIALECT = Path(__file__).with_name("dialect.h")
+_INCLUDE = re.compile(r'\s*#\s*include\s+"([^"]+)"')
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    text: str
+
+    def with_defines(self, defines: Mapping[str, int | str]) -> "Source":
+        lines = [
+            f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
+            for name, value in sorted(defines.items())
+        ]
+        return Source(self.name, "".join(lines) + self.text)
+
+
+@functools.cache
+def load(path: Path) -> Source:
+    """Read a kernel file and its quoted includes. `#line` marks keep errors in the right file."""
+    return Source(path.name, _flatten(path, set()))
+
+
+def _flatten(path: Path, included: set[Path]) -> str:
+    if path.resolve() in included:
+        return ""
+    included.add(path.resolve())
+    name = re.sub(r'["\\\n]', "_", path.name)
+    parts = [f'#line 1 "{name}"']
+    for number, line in enumerate(path.read_text(encoding="utf-8-sig").splitlines(), start=1):
+        if match := _INCLUDE.match(line):
+            header = DIALECT if match[1] == DIALECT.name else path.parent / match[1]
+            parts += [_flatten(header, included), f'#line {number + 1} "{name}"']
+        else:
+            parts.append(line)
+    return "\n".join(parts) + "\n"

@@ -1,0 +1,70 @@
+"""A strided array in device memory, whichever library owns it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Shape = tuple[int, ...]
+
+
+class View(NamedTuple):
+    memory: Any
+    """Keeps the allocation alive. None for an empty array."""
+    offset: int
+    """Where the first element is: in its buffer, or in the device's flat address space."""
+    shape: Shape
+    strides: Shape
+    dtype: np.dtype[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def extent(self) -> tuple[int, int]:
+        """The offsets of the first byte touched, and of the one after the last."""
+        if 0 in self.shape:
+            return self.offset, self.offset
+        low = high = self.offset
+        for length, stride in zip(self.shape, self.strides, strict=True):
+            if stride < 0:
+                low += (length - 1) * stride
+            else:
+                high += (length - 1) * stride
+        return low, high + self.dtype.itemsize
+
+    def span(self) -> "View":
+        """Every byte from the first touched to the last, gaps included."""
+        low, high = self.extent()
+        return byte_view(self.memory, low, high - low)
+
+
+def byte_view(memory: Any, offset: int, nbytes: int) -> View:
+    return View(memory, offset, (nbytes,), (1,), np.dtype(np.uint8))
+
+
+def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = None) -> Shape:
+    """Strides with no gaps. `order` lists the axes from slowest to fastest; the default is C's."""
+    strides = [0] * len(shape)
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = itemsize
+        itemsize *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def memory_order(strides: Shape) -> Shape:
+    """The axes from slowest to fastest."""
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
+
+
+def is_in_order(shape: Shape, strides: Shape, order: Sequence[int]) -> bool:
+    """Whether strides fall along `order`. Axes of one element and broadcast axes fit anywhere."""
+    steps = [abs(strides[axis]) for axis in order if shape[axis] > 1 and strides[axis]]
+    return steps == sorted(steps, reverse=True)
+
+
+def host_order(host: np.ndarray[Any, Any]) -> Shape:
+    """The order in which to lay out a copy of a host array."""
+    c_order = tuple(range(host.ndim))
+    return c_order if is_in_order(host.shape, host.strides, c_order) else memory_order(host.strides)

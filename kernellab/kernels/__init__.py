@@ -1,0 +1,1 @@
+"""The operators. Each folder has the public function, a plan, a reference, kernels, variants."""

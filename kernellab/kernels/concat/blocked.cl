@@ -1,0 +1,35 @@
+// For CPUs, whose cache is the stage: one thread moves a whole tile, piece by piece, while the
+// tile's rows of the joined array stay in L1. Unaligned moves cost a CPU little.
+// Bytes: each read once and written once. FLOPs: none.
+#include "tile.h"
+
+// Moves every row in chunks of `size`. The last chunk steps back to end with the row.
+#define MOVE_ROWS(size)                                                                    \
+  {                                                                                        \
+    typedef struct { u8 bytes[size]; } Chunk;                                              \
+    for (u32 r = 0; r < tile.height; ++r, source += source_pitch, target += target_pitch) { \
+      for (u32 at = 0; at < width - size; at += size)                                      \
+        *(GLOBAL Chunk*)(target + at) = *(const GLOBAL Chunk*)(source + at);               \
+      *(GLOBAL Chunk*)(target + width - size) = *(const GLOBAL Chunk*)(source + width - size); \
+    }                                                                                      \
+  }
+
+KERNEL GROUP_SIZE_IS(1) void blocked(ARRAY(joined), TILE_PARAMETERS, TABLE) {
+  OPEN_TABLE();
+  FIND_TILE(tile)
+  for (u32 piece = tile.first_piece; piece < tile.first_piece + tile.pieces; ++piece) {
+    const u32 width = min(PLACE_WIDTH(PLACE(piece)), tile.width);
+    const i64 pitch = PITCH(piece);
+    GLOBAL u8* in_piece = PIECE(piece) + tile.row * pitch + tile.skipped;
+    GLOBAL u8* in_joined = tile.corner + PLACE_COLUMN(PLACE(piece));
+    const GLOBAL u8* source = SOURCE(in_piece, in_joined);
+    GLOBAL u8* target = TARGET(in_piece, in_joined);
+    const i64 source_pitch = SOURCE(pitch, joined_pitch), target_pitch = TARGET(pitch, joined_pitch);
+    if (width >= 64) MOVE_ROWS(64)
+    else if (width >= 16) MOVE_ROWS(16)
+    else if (width >= 8) MOVE_ROWS(8)
+    else if (width >= 4) MOVE_ROWS(4)
+    else if (width >= 2) MOVE_ROWS(2)
+    else MOVE_ROWS(1)
+  }
+}

@@ -1,0 +1,148 @@
+"""`kl.concat` and `kl.split`."""
+
+import math
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from kernellab.devices.base import Device
+from kernellab.devices.operands import Site, is_array, to_numpy
+from kernellab.devices.view import Shape, View, dense_strides, is_in_order, memory_order
+from kernellab.kernels.concat.move import move, target_of
+
+
+def concat(arrays: Iterable[Any], axis: int | None = 0, *, out: Any = None) -> Any:
+    """Join arrays of one element type along an axis, as `numpy.concatenate` does.
+
+    The result is the operands' kind of array, in their memory order if they share one.
+    """
+    if not isinstance(arrays, Iterable | np.ndarray) and not is_array(arrays):
+        raise TypeError(f"arrays must be a sequence of arrays, not {type(arrays).__name__}")
+    operands = list(arrays)
+    count = len(operands)
+    if not count:
+        raise ValueError("arrays is empty: concat needs at least one array")
+    if out is not None:
+        operands.append(out)
+
+    with Site(operands, lambda at: f"arrays[{at}]" if at < count else "out") as site:
+        device, pieces = site.device, site.views(count)
+        if axis is None:
+            pieces, axis = [_flattened(device, piece) for piece in pieces], 0
+        axis = _checked_axis(axis, pieces[0], "arrays[0]")
+        shape, dtype = _joined_shape(pieces, axis), pieces[0].dtype
+        if out is None:
+            joined = site.empty(shape, dtype, _shared_order(pieces))
+            _join(device, pieces, joined, axis)
+            return site.result(joined)
+
+        given = site.out_view(out, shape, dtype)
+        if given is not None and not device.overlaps(given, pieces):
+            _join(device, pieces, given, axis)
+            return out
+        joined = device.empty(shape, dtype, _shared_order(pieces))
+        _join(device, pieces, joined, axis)
+        if given is None:
+            np.copyto(out, device.get(joined))
+        else:
+            _join(device, [joined], given, axis)
+        return out
+
+
+def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    """Split an array as `numpy.split` does, but into C-contiguous copies."""
+    with Site([x], lambda _: "x") as site:
+        (joined,) = site.views(1)
+        axis = _checked_axis(axis, joined, "x")
+        before, after = joined.shape[:axis], joined.shape[axis + 1 :]
+        ranges = _ranges(indices_or_sections, joined.shape[axis])
+        pieces = [site.empty((*before, len(each), *after), joined.dtype) for each in ranges]
+
+        # Indices that step back make pieces overlap; each stretch that only goes forward is one move.
+        first = 0
+        for end in range(1, len(ranges) + 1):
+            if end == len(ranges) or ranges[end].start != ranges[end - 1].stop:
+                start, stop = ranges[first].start, ranges[end - 1].stop
+                stretch = joined._replace(
+                    offset=joined.offset + start * joined.strides[axis],
+                    shape=(*before, stop - start, *after),
+                )
+                move(site.device, pieces[first:end], stretch, axis, target_of(site.device, True))
+                first = end
+        return [site.result(piece) for piece in pieces]
+
+
+def _join(device: Device, pieces: Sequence[View], joined: View, axis: int) -> None:
+    move(device, pieces, joined, axis, target_of(device, False))
+
+
+def _checked_axis(axis: Any, view: View, name: str) -> int:
+    if not view.shape:
+        raise ValueError(f"{name} is zero-dimensional, so it has no axis to work along")
+    if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
+        raise TypeError(f"axis must be an integer, not {axis!r}")
+    return int(normalize_axis_index(axis, len(view.shape)))
+
+
+def _joined_shape(pieces: Sequence[View], axis: int) -> Shape:
+    first = pieces[0]
+    before, after, length = first.shape[:axis], first.shape[axis + 1 :], 0
+    for number, (_, _, shape, _, dtype) in enumerate(pieces):
+        if len(shape) != len(first.shape) or shape[:axis] != before or shape[axis + 1 :] != after:
+            raise ValueError(
+                f"arrays[{number}] has shape {shape} and arrays[0] has {first.shape}, "
+                f"but they may differ only along axis {axis}"
+            )
+        if dtype != first.dtype:
+            raise TypeError(
+                f"arrays[{number}] has type {dtype} and arrays[0] has {first.dtype}; "
+                "convert them to one type first"
+            )
+        length += shape[axis]
+    return (*before, length, *after)
+
+
+def _shared_order(pieces: Sequence[View]) -> Shape | None:
+    """The pieces' memory order if they have one other than C's, such as channels-last."""
+    layouts = {(piece.shape, piece.strides) for piece in pieces}
+    if all(is_in_order(*layout, range(len(layout[0]))) for layout in layouts):
+        return None
+    _, strides = max(layouts, key=lambda layout: (sum(n > 1 for n in layout[0]), layout))
+    order = memory_order(strides)
+    return order if all(is_in_order(*layout, order) for layout in layouts) else None
+
+
+def _flattened(device: Device, view: View) -> View:
+    itemsize = view.dtype.itemsize
+    if view.strides != dense_strides(view.shape, itemsize):
+        dense = device.empty(view.shape, view.dtype)
+        _join(device, [view], dense, 0)
+        view = dense
+    return view._replace(shape=(math.prod(view.shape),), strides=(itemsize,))
+
+
+def _ranges(indices_or_sections: Any, length: int) -> list[range]:
+    """Each piece's positions along the axis. An empty one stops where it starts."""
+    cuts = indices_or_sections
+    if is_array(cuts):
+        cuts = to_numpy(cuts).tolist()
+    if isinstance(cuts, float) and cuts.is_integer():
+        cuts = int(cuts)
+    if isinstance(cuts, Integral):
+        sections = int(cuts)
+        if sections <= 0 or length % sections:
+            raise ValueError(
+                f"indices_or_sections is {sections}, but an axis of {length} does not split "
+                "into that many equal sections"
+            )
+        cuts = [section * length // sections for section in range(1, sections)]
+    try:
+        ranges = [range(length)[a:b] for a, b in zip([0, *cuts], [*cuts, length], strict=True)]
+    except TypeError:
+        raise TypeError(
+            f"indices_or_sections must be an integer or a sequence of them, not {cuts!r}"
+        ) from None
+    return [each or range(each.start, each.start) for each in ranges]

@@ -1,0 +1,1 @@
+"""The timing harness. It knows no operator."""

@@ -1,0 +1,55 @@
+"""What the device can do at best, measured beside the variants."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from kernellab.devices.base import Device
+from kernellab.measure.timer import Work, timer_of
+from kernellab.measure.tools import group_size, launch, scrambled
+from kernellab.results.comparison import COPY_CEILINGS, LAUNCH_CEILING
+
+FMA = Path(__file__).with_name("fma.cl")
+_CHAINS = 8
+
+
+def ceiling_work(device: Device, nbytes: int | None) -> dict[str, Work]:
+    """An empty launch, and two copies that read and write `nbytes` in all."""
+    work: dict[str, Work] = {LAUNCH_CEILING: lambda: launch(device, "nothing", 1, np.uint32(0))}
+    if nbytes:
+        vectors = -(-nbytes // 32)
+        source = scrambled(device, vectors * 16)
+        target = device.empty(source.shape, source.dtype)
+        by_kernel, by_runtime = COPY_CEILINGS
+        arguments = (target, source, np.uint64(vectors))
+        work[by_kernel] = lambda: launch(device, "plain_copy", vectors, *arguments)
+        work[by_runtime] = lambda: device.copy(target, source)
+    return work
+
+
+@functools.cache
+def fma_flops_per_us(device: Device) -> float:
+    """The float32 rate of fused multiply-adds, each counted as two operations."""
+    # A CPU runtime may not vectorise across work-items, and its best width is found by trying.
+    return max(_fma_rate(device, lanes) for lanes in ((1, 8, 16) if device.info.is_cpu else (1,)))
+
+
+def _fma_rate(device: Device, lanes: int) -> float:
+    threads = 16 if device.info.is_cpu else group_size(device)
+    groups, steps = 64 * device.info.compute_units, 4096
+    sink = device.empty((groups * threads * lanes,), np.float32)
+    kernel = device.kernel(FMA, "multiply_add", LANES=lanes, CHAINS=_CHAINS)
+    scalars = (np.uint32(steps), np.float32(0.999), np.float32(0.37))
+
+    def work() -> None:
+        kernel(groups, threads, *scalars, *device.pointer(sink))
+
+    timer = timer_of(device)
+    enqueue_us = min(timer.enqueue_us(work) for _ in range(2))
+    times = [
+        (device.info.has_timer and timer.device_us(work, False, enqueue_us))
+        or timer.call_us(work, False)
+        for _ in range(7)
+    ]
+    return 2 * _CHAINS * lanes * steps * groups * threads / min(times)

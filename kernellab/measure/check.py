@@ -1,0 +1,235 @@
+"""Check a variant before it is timed."""
+
+import functools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from kernellab.devices.base import Device, Kernel
+from kernellab.devices.operands import device_of, is_array, kind_of, to_numpy, view_of
+from kernellab.devices.view import View, byte_view, dense_strides, host_order
+from kernellab.measure.closeness import Tolerance, epsilon_of, judge
+from kernellab.measure.inputs import Inputs, arrays_in, map_arrays, same_bits
+from kernellab.measure.timer import Work
+from kernellab.measure.tools import which_differ
+from kernellab.measure.variant import Variant, takes_out
+
+_GUARD_BYTES = 1 << 14
+_NAN_POISON, _OTHER_POISON = 0xFF, 0x5A
+
+
+class WrongResult(Exception):
+    pass
+
+
+class Checked(NamedTuple):
+    work: Work
+    is_on_host: bool
+    first_call_us: float
+    max_error: float | None
+    launches: list[tuple[Kernel, int]]
+
+
+@dataclass
+class _Outputs:
+    """Arrays to pass as `out=`, each between two guard bands."""
+
+    arrays: list[Any] = field(default_factory=list)
+    blocks: list[Any] = field(default_factory=list)
+    """Each array with its guard bands: a View, or NumPy bytes."""
+
+
+class Checker:
+    def __init__(
+        self,
+        device: Device,
+        args: tuple[Any, ...],
+        reference: Callable[..., Any] | Variant | None,
+        tolerance: Tolerance,
+        out_dtype: DTypeLike | None,
+    ) -> None:
+        self._device = device
+        self._tolerance = tolerance
+        self._inputs = Inputs(device, args)
+        self._has_reference = reference is not None
+        answer = [] if reference is None else self._run_reference(reference)
+        self._is_single = not isinstance(answer, list | tuple)
+        self._expected = [to_numpy(part) for part in ([answer] if self._is_single else answer)]
+        if any(part.dtype.hasobject for part in self._expected):
+            raise TypeError("reference must return an array, or a list or tuple of arrays")
+        self._dtypes = [np.dtype(out_dtype or part.dtype) for part in self._expected]
+        self._outputs = functools.cache(self._allocate_outputs)
+
+    def _run_reference(self, reference: Callable[..., Any] | Variant) -> Any:
+        variant = reference if isinstance(reference, Variant) else Variant(reference, host=True)
+        inputs = self._inputs_of(variant)
+        args = map_arrays(variant.convert, inputs.args) if variant.convert else inputs.args
+        # Copied, because the answer may be a view of an input.
+        answer = map_arrays(lambda part: to_numpy(part).copy(order="K"), variant.call(*args))
+        inputs.undo_changes()
+        return answer
+
+    def _inputs_of(self, variant: Variant) -> Inputs:
+        return self._host_inputs if variant.host else self._inputs
+
+    @functools.cached_property
+    def _host_inputs(self) -> Inputs:
+        return Inputs(self._device, map_arrays(to_numpy, self._inputs.args))
+
+    def check(self, variant: Variant) -> Checked:
+        """Call the variant, and raise WrongResult unless everything it did is right."""
+        inputs = self._inputs_of(variant)
+        on_host = variant.host or inputs.are_all_on_host
+        gets_out = self._has_reference and takes_out(variant.call, len(inputs.args))
+        outputs = self._outputs(on_host) if gets_out else _Outputs()
+        work = self._bind(variant, inputs, outputs)
+        try:
+            self._device.synchronize()
+            start = time.perf_counter()
+            work()
+            self._device.synchronize()
+            first_call_us = (time.perf_counter() - start) * 1e6
+            self._require_unchanged(inputs)
+            # Not the first call, so a variant that works only once is caught too.
+            for poison in self._poisons:
+                self._poison(outputs, poison)
+                with (
+                    self._device.poisoned_allocations(poison, _GUARD_BYTES) as guards,
+                    self._device.logged_launches() as launches,
+                ):
+                    returned = work()
+                self._device.synchronize()
+                self._require_unchanged(inputs)
+                self._require_guards(outputs, guards, poison)
+                results = outputs.arrays if gets_out else self._as_list(returned)
+                max_error = self._require_answer(results, poison) if self._has_reference else None
+        except Exception:
+            inputs.undo_changes()
+            raise
+        homes = [device_of(array) for _, array in arrays_in([*outputs.arrays] or returned, "")]
+        on_host = on_host or None in homes or isinstance(returned, np.generic)
+        return Checked(work, on_host, first_call_us, max_error, launches)
+
+    def _bind(self, variant: Variant, inputs: Inputs, outputs: _Outputs) -> Work:
+        args, arrays = inputs.args, outputs.arrays
+        convert = variant.convert
+        if convert:
+            args = map_arrays(convert, args)
+        elif not variant.host and any(kind_of(a) == "PyTorch" for _, a in arrays_in(args, "")):
+            import torch
+
+            convert = torch.from_dlpack
+        if not arrays:
+            return functools.partial(variant.call, *args)
+        out = map_arrays(convert, tuple(arrays)) if convert else tuple(arrays)
+        return functools.partial(variant.call, *args, out=out[0] if self._is_single else out)
+
+    def _as_list(self, returned: Any) -> list[Any]:
+        if not self._expected:
+            return []
+        if returned is None:
+            raise WrongResult("it returned nothing, and takes no out= to write to")
+        if self._is_single:
+            return [returned]
+        if not isinstance(returned, list | tuple) or len(returned) != len(self._expected):
+            raise WrongResult(f"it should return {len(self._expected)} arrays")
+        return list(returned)
+
+    # Poison and guard bands
+
+    @functools.cached_property
+    def _poisons(self) -> list[int]:
+        """Bytes of 0xFF are a NaN. If that could pass for a right answer, a second byte follows."""
+        for expected, dtype in zip(self._expected, self._dtypes, strict=True):
+            if epsilon_of(dtype) is None or _has_nan(expected):
+                return [_NAN_POISON, _OTHER_POISON]
+        return [_NAN_POISON]
+
+    def _allocate_outputs(self, on_host: bool) -> _Outputs:
+        outputs = _Outputs()
+        for expected, dtype in zip(self._expected, self._dtypes, strict=True):
+            strides = dense_strides(expected.shape, dtype.itemsize, host_order(expected))
+            size = expected.size * dtype.itemsize + 2 * _GUARD_BYTES
+            block: Any
+            if on_host:
+                block = np.empty(size, np.uint8)
+                array = np.ndarray(expected.shape, dtype, block, _GUARD_BYTES, strides)
+            else:
+                block = self._device.empty((size,), np.uint8)
+                view = View(block.memory, block.offset + _GUARD_BYTES, expected.shape, strides, dtype)
+                array = self._device.array(self._device.window(view) if view.nbytes else view)
+            outputs.blocks.append(block)
+            outputs.arrays.append(array)
+        return outputs
+
+    def _poison(self, outputs: _Outputs, poison: int) -> None:
+        for block in outputs.blocks:
+            if isinstance(block, View):
+                self._device.fill(block, poison)
+            else:
+                block.fill(poison)
+
+    def _require_guards(self, outputs: _Outputs, allocated: list[View], poison: int) -> None:
+        intact = np.full(_GUARD_BYTES, poison, np.uint8)
+        bands: list[tuple[str, Any]] = [("past the end of an array it made", g) for g in allocated]
+        for block in outputs.blocks:
+            if isinstance(block, View):
+                starts = (block.offset, block.offset + block.nbytes - _GUARD_BYTES)
+                before, after = (byte_view(block.memory, start, _GUARD_BYTES) for start in starts)
+            else:
+                before, after = block[:_GUARD_BYTES], block[-_GUARD_BYTES:]
+            bands += [("before the start of out", before), ("past the end of out", after)]
+        for where, band in bands:
+            if not same_bits(self._device.get(band) if isinstance(band, View) else band, intact):
+                raise WrongResult(f"it wrote {where}")
+
+    # Inputs and results
+
+    def _require_unchanged(self, inputs: Inputs) -> None:
+        if changed := inputs.undo_changes():
+            raise WrongResult(f"it changed its input {', '.join(changed[:3])}")
+
+    def _require_answer(self, results: list[Any], poison: int) -> float:
+        """The largest error. Results with the reference's very bits never leave the device."""
+        results = [result if is_array(result) else np.asarray(result) for result in results]
+        comparable = {}
+        for number, result in enumerate(results):
+            if device_of(result) is self._device:
+                view, expected = view_of(self._device, result), self._expected_on_device[number]
+                if view[2:] == expected[2:] and view.dtype == self._dtypes[number]:
+                    comparable[number] = view, expected
+        differ = dict(zip(comparable, which_differ(self._device, [*comparable.values()]), strict=True))
+        errors = [
+            self._require_close(number, to_numpy(result), poison)
+            for number, result in enumerate(results)
+            if differ.get(number, True)
+        ]
+        return max(errors, default=0.0)
+
+    @functools.cached_property
+    def _expected_on_device(self) -> list[View]:
+        return [self._device.put(expected) for expected in self._expected]
+
+    def _require_close(self, number: int, actual: NDArray[Any], poison: int) -> float:
+        name = "the result" if self._is_single else f"result {number}"
+        expected, dtype = self._expected[number], self._dtypes[number]
+        if actual.shape != expected.shape:
+            raise WrongResult(f"{name} has shape {actual.shape}, not {expected.shape}")
+        if actual.dtype != dtype:
+            raise WrongResult(f"{name} has type {actual.dtype}, not {dtype} (see out_dtype)")
+        if dtype == expected.dtype and same_bits(actual, expected):
+            return 0.0
+        max_error, fault = judge(actual, expected, self._tolerance, poison)
+        if fault:
+            raise WrongResult(f"in {name}, {fault}")
+        return max_error
+
+
+def _has_nan(values: NDArray[Any]) -> bool:
+    if values.dtype == np.float16:  # NumPy's own test converts each element first.
+        return bool(((values.view(np.uint16) & 0x7FFF) > 0x7C00).any())
+    return bool(np.isnan(values).any())

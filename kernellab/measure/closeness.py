@@ -1,0 +1,83 @@
+"""Compare every element of a result with the reference, on the host."""
+
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+_DEFAULT_EPSILONS = 8
+_CHUNK = 1 << 22
+
+
+class Tolerance(NamedTuple):
+    """Each element may be off by `atol + rtol * |expected|`. None takes the default."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+
+class Closeness(NamedTuple):
+    max_error: float
+    fault: str = ""
+
+
+def epsilon_of(dtype: np.dtype[Any]) -> float | None:
+    """None for a type whose values are exact."""
+    try:
+        return float(ml_dtypes.finfo(dtype).eps)
+    except (ValueError, TypeError):
+        return None
+
+
+def judge(actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance, poison: int) -> Closeness:
+    shape, actual, expected = actual.shape, actual.reshape(-1), expected.reshape(-1)
+    epsilon = epsilon_of(actual.dtype)
+    max_error = 0.0
+    if epsilon is None and not any(tolerance):
+        wrong = actual != expected
+        if actual.dtype == bool:  # NumPy reads any byte but zero as True, poison included.
+            wrong |= actual.view(np.uint8) > 1
+    else:
+        rtol = _DEFAULT_EPSILONS * (epsilon or 0) if tolerance.rtol is None else tolerance.rtol
+        # Near zero, a sum's rounding error is set by its terms, so by the result's typical size.
+        atol = rtol * _typical_size(expected) if tolerance.atol is None else tolerance.atol
+        wrong = np.empty(actual.shape, bool)
+        for start in range(0, actual.size, _CHUNK):
+            part = slice(start, start + _CHUNK)
+            wrong[part], error = _beyond(actual[part], expected[part], rtol, atol)
+            max_error = max(max_error, error)
+    if not wrong.any():
+        return Closeness(max_error)
+
+    first = int(wrong.argmax())
+    where = tuple(int(index) for index in np.unravel_index(first, shape))
+    fault = f"{np.count_nonzero(wrong):,} of {wrong.size:,} elements are wrong"
+    wrong_bytes = actual[wrong].view(np.uint8).reshape(-1, actual.itemsize)
+    if unwritten := np.count_nonzero((wrong_bytes == poison).all(axis=1)):
+        fault += f" ({unwritten:,} never written)"
+    return Closeness(max_error, f"{fault}; at {where}, {actual[first]} should be {expected[first]}")
+
+
+def _widened(values: NDArray[Any]) -> NDArray[Any]:
+    with np.errstate(invalid="ignore"):  # A signalling NaN.
+        return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
+
+
+def _typical_size(expected: NDArray[Any]) -> float:
+    # A median, so that a few huge values do not excuse errors in all the others.
+    sizes = np.abs(_widened(expected[:: 1 + expected.size // _CHUNK]))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return float(np.median(sizes)) if sizes.size else 0.0
+
+
+def _beyond(
+    actual: NDArray[Any], expected: NDArray[Any], rtol: float, atol: float
+) -> tuple[NDArray[np.bool_], float]:
+    got, wanted = _widened(actual), _widened(expected)
+    with np.errstate(invalid="ignore", over="ignore"):
+        error = np.abs(got - wanted)
+        is_finite = np.isfinite(error)
+        close = is_finite & (error <= atol + rtol * np.abs(wanted))
+    close |= (got == wanted) | (np.isnan(got) & np.isnan(wanted))
+    return ~close, float(error.max(initial=0.0, where=is_finite))

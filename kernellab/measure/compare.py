@@ -1,0 +1,147 @@
+"""`kl.compare`: check, time and explain several ways to do the same work."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
+from typing import Any, Literal
+
+from numpy.typing import DTypeLike
+
+from kernellab.devices import discovery
+from kernellab.devices.base import Device
+from kernellab.devices.errors import Unavailable
+from kernellab.devices.operands import device_of
+from kernellab.measure.ceilings import ceiling_work, fma_flops_per_us
+from kernellab.measure.check import Checker, WrongResult
+from kernellab.measure.closeness import Tolerance
+from kernellab.measure.explain import explain
+from kernellab.measure.inputs import arrays_in
+from kernellab.measure.rounds import Entry, run_rounds
+from kernellab.measure.timer import timer_of
+from kernellab.measure.variant import Variant
+from kernellab.results.comparison import CEILINGS, Comparison, Conditions, Row, Sample
+from kernellab.results.statistics import CALL, DEVICE, GPU_BAND, HOST_BAND
+
+
+def compare(
+    variants: Mapping[str, Callable[..., Any] | Variant],
+    args: Sequence[Any] = (),
+    *,
+    reference: Callable[..., Any] | Variant | None,
+    nbytes: int | None = None,
+    flops: float | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    out_dtype: DTypeLike | None = None,
+    device: str | Device | None = None,
+    cache: Literal["cold", "warm"] = "cold",
+    band: float | None = None,
+    budget: float = 3.0,
+    vendor: str | None = None,
+    instructions: Mapping[str, str] | None = None,
+    seed: int = 0,
+) -> Comparison:
+    """Check each variant against the reference, then time those that are right, interleaved.
+
+    Args:
+        variants: Callables by name. Each gets `args`, and `out=` if it takes one.
+        args: Arrays, lists of arrays and anything else.
+        reference: Gets NumPy copies of `args` and returns the right answer. As a `Variant`, it
+            gets `args` as they are. With None, results go unchecked and are labelled so.
+        nbytes: The bytes that the work must read and write, for the copy ceiling.
+        flops: The operations that it must do, for the arithmetic ceiling.
+        rtol: The relative error allowed. By default 8 epsilons of the type; 0 for integers.
+        atol: The absolute error allowed. By default `rtol` times the answer's median size.
+        out_dtype: The results' type, where the reference computes in a wider one.
+        device: Where to measure. By default where `args` live, else `kl.device()`.
+        cache: "cold" flushes the cache before each sample; "warm" does not.
+        band: Differences within this fraction count as none. By default 0.01, on a CPU 0.05.
+        budget: Seconds of sampling after which to stop, once there are eight rounds.
+        vendor: The variant whose time is the arithmetic ceiling, in place of the FMA rate.
+        instructions: Regular expressions to count in the kernels' PTX, by label.
+        seed: Seeds the order of the rounds and the bootstrap.
+    """
+    _check_arguments(variants, args, cache, vendor)
+    _check_numbers(nbytes=nbytes, flops=flops, rtol=rtol, atol=atol, band=band, budget=budget)
+    homes = (device_of(array) for _, array in arrays_in(args, "args"))
+    place = discovery.device(device or next(filter(None, homes), None))
+    if band is None:
+        band = HOST_BAND if place.info.is_cpu else GPU_BAND
+    gated = [DEVICE] if place.info.has_timer else []
+
+    rows: dict[str, Row] = {}
+    entries = []
+    with place.activate():
+        checker = Checker(place, tuple(args), reference, Tolerance(rtol, atol), out_dtype)
+        for name, variant in variants.items():
+            try:
+                checked = checker.check(variant if isinstance(variant, Variant) else Variant(variant))
+            except Exception as error:
+                rows[name] = _refused(name, error)
+                continue
+            facts = {"first_call_us": checked.first_call_us, "max_error": checked.max_error}
+            facts |= explain(checked.launches, instructions or {})
+            rows[name] = Row(name, "ok", is_on_host=checked.is_on_host, facts=facts)
+            entries.append(Entry(name, checked.work, [CALL, *([] if checked.is_on_host else gated)]))
+        del checker
+
+        if entries:
+            for name, work in ceiling_work(place, int(nbytes or 0)).items():
+                entries.append(Entry(name, work, [*gated] or [CALL], is_ceiling=True))
+        cold = cache == "cold"
+        outcome = run_rounds(timer_of(place), entries, cold=cold, band=band, budget=budget, seed=seed)
+        fma_us = flops / fma_flops_per_us(place) if flops and not vendor else None
+
+    rows |= {entry.name: _refused(entry.name, entry.error) for entry in entries if entry.error}
+    samples = [
+        Sample(entry.name, metric, number, us)
+        for entry in entries
+        for metric, rounds in entry.samples.items()
+        for number, times in rounds.items()
+        for us in times
+    ]
+    conditions = Conditions(
+        device=f"{place.name} ({place.info.runtime})",
+        is_cpu=place.info.is_cpu,
+        cache=cache,
+        band=band,
+        stop=outcome.stop,
+        seed=seed,
+        nbytes=nbytes,
+        flops=flops,
+        fma_us=fma_us,
+        vendor=vendor,
+    )
+    return Comparison(list(rows.values()), samples, outcome.clocks, conditions)
+
+
+def _refused(name: str, error: Exception) -> Row:
+    if isinstance(error, WrongResult):
+        return Row(name, "wrong", str(error))
+    if isinstance(error, Unavailable):
+        return Row(name, "unavailable", str(error))
+    return Row(name, "failed", f"{type(error).__name__}: {error}")
+
+
+def _check_arguments(variants: Any, args: Any, cache: str, vendor: str | None) -> None:
+    if not isinstance(variants, Mapping):
+        raise TypeError("variants must be a dict of callables by name")
+    if not variants:
+        raise ValueError("variants is empty")
+    for name, variant in variants.items():
+        if not isinstance(name, str) or not (callable(variant) or isinstance(variant, Variant)):
+            raise TypeError(f"variants[{name!r}] must be a callable, named by a string")
+        if name in CEILINGS:
+            raise ValueError(f"variants[{name!r}] has the name of one of the ceilings")
+    if not isinstance(args, list | tuple):
+        raise TypeError("args must be a tuple; for one argument, write args=(x,)")
+    if cache not in ("cold", "warm"):
+        raise ValueError(f"cache must be 'cold' or 'warm', not {cache!r}")
+    if vendor is not None and vendor not in variants:
+        raise ValueError(f"vendor is {vendor!r}, which is not among the variants")
+
+
+def _check_numbers(**numbers: Any) -> None:
+    for name, value in numbers.items():
+        if value is not None and not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+            raise ValueError(f"{name} must be a finite number, zero or more, not {value!r}")

@@ -1,0 +1,127 @@
+"""Interleave the variants in shuffled rounds until their medians are known well enough."""
+
+import contextlib
+import gc
+import random
+import statistics
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from kernellab.devices.sensors import read_clocks
+from kernellab.measure.timer import Timer, Work
+from kernellab.results.statistics import CALL, DEVICE, band_for, median_half_width
+
+MIN_ROUNDS = 8
+_MAX_ROUNDS = 1000
+_CHEAP_SAMPLE_S = 1e-3
+_WAKE_UP_US = 20_000
+
+
+@dataclass
+class Entry:
+    """Something to time, and what has been learnt of it."""
+
+    name: str
+    work: Work
+    metrics: list[str]
+    is_ceiling: bool = False
+    enqueue_us: float = 0.0
+    repeats: int = 1
+    spent_s: float = 0.0
+    error: Exception | None = None
+    samples: dict[str, dict[int, list[float]]] = field(default_factory=dict)
+    """Microseconds by metric and round."""
+
+    def is_settled(self, band: float) -> bool:
+        # A quarter of the band on each side leaves room for a ratio of two such medians.
+        return all(
+            median_half_width([statistics.median(each) for each in self.samples[metric].values()])
+            <= band_for(metric, band) / 4
+            for metric in self.metrics
+        )
+
+
+class Outcome(NamedTuple):
+    stop: str
+    clocks: list[dict[str, Any]]
+
+
+def run_rounds(
+    timer: Timer, entries: list[Entry], *, cold: bool, band: float, budget: float, seed: int
+) -> Outcome:
+    shuffle = random.Random(seed).shuffle
+    clocks = []
+    with _collector_paused():
+        for entry in entries:
+            _warm_up(timer, entry, cold)
+        timer.hold(_WAKE_UP_US)
+        deadline = time.perf_counter() + budget
+        active = entries
+        for number in range(_MAX_ROUNDS):
+            turns = [(e, metric) for e in active for metric in e.metrics for _ in range(e.repeats)]
+            shuffle(turns)
+            for entry, metric in turns:
+                if metric in entry.metrics and (us := _sample(timer, entry, metric, cold)):
+                    entry.samples.setdefault(metric, {}).setdefault(number, []).append(us)
+            gc.collect(0)  # Between rounds, so that arrays caught in cycles do not pile up.
+            clocks.append({"round": number, **read_clocks(timer.device.info.pci_address)})
+            if number + 1 < MIN_ROUNDS:
+                continue
+            # One slow variant must not use up the rounds of all the others.
+            active = [e for e in active if e.is_ceiling or e.spent_s < budget / 2]
+            contenders = [entry for entry in active if not entry.is_ceiling]
+            if not contenders or time.perf_counter() > deadline:
+                break
+            if all(entry.is_settled(band) for entry in contenders):
+                return Outcome("interval narrow enough", clocks)
+    return Outcome("budget spent", clocks)
+
+
+def _warm_up(timer: Timer, entry: Entry, cold: bool) -> None:
+    """Also finds out whether the entry can be gated, and how many samples a round can afford."""
+    if DEVICE in entry.metrics:
+        with _blamed_on(entry):
+            entry.enqueue_us = min(timer.enqueue_us(entry.work) for _ in range(2))
+    for metric in list(entry.metrics):
+        _sample(timer, entry, metric, cold)
+    entry.repeats = 3 if entry.spent_s < _CHEAP_SAMPLE_S * len(entry.metrics) else 1
+    entry.spent_s = 0.0
+
+
+def _sample(timer: Timer, entry: Entry, metric: str, cold: bool) -> float | None:
+    start = time.perf_counter()
+    microseconds = None
+    with _blamed_on(entry):
+        if metric == CALL:
+            microseconds = timer.call_us(entry.work, cold)
+        elif (gated := timer.device_us(entry.work, cold, entry.enqueue_us)) is not None:
+            microseconds = max(gated, 1e-3)  # A coarse timer can read zero, which has no ratio.
+        else:
+            entry.metrics = [CALL]
+            entry.samples.pop(DEVICE, None)
+    entry.spent_s += time.perf_counter() - start
+    return microseconds
+
+
+@contextlib.contextmanager
+def _blamed_on(entry: Entry) -> Iterator[None]:
+    """A variant that fails midway loses its times, and the others go on."""
+    try:
+        yield
+    except Exception as error:
+        if entry.is_ceiling:
+            raise
+        entry.error, entry.metrics, entry.samples = error, [], {}
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

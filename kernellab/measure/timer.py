@@ -1,0 +1,99 @@
+"""One sample: device time behind a gate, or call time on the host's clock."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernellab.devices.base import Device
+from kernellab.devices.view import View
+from kernellab.measure.tools import group_size, launch, scrambled
+
+Work = Callable[[], Any]
+
+_MIB = 1 << 20
+_SHORTEST_HOLD_US = 100.0
+_LAST_HOLD_US = 50_000.0  # Outlasts a host thread that was descheduled.
+
+
+class Timer:
+    """The gate is a kernel that keeps the queue busy for a set time while the host enqueues.
+
+    It ends by itself, so nothing can hang behind it, with or without the GIL. A sample counts only
+    if the device had not reached the start mark when the host had enqueued everything.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._sink = device.empty((1,), np.uint32)
+
+    def call_us(self, work: Work, cold: bool) -> float:
+        """From the call until the device is idle again."""
+        if cold:
+            self._evict()
+        self.device.synchronize()
+        start = time.perf_counter()
+        result = work()
+        self.device.synchronize()
+        elapsed = time.perf_counter() - start
+        del result
+        return elapsed * 1e6
+
+    def enqueue_us(self, work: Work) -> float:
+        """How long the host spends in the call. This doubles as the warm-up, with no gate."""
+        self.device.synchronize()
+        start = time.perf_counter()
+        work()
+        elapsed = time.perf_counter() - start
+        self.device.synchronize()
+        return elapsed * 1e6
+
+    def device_us(self, work: Work, cold: bool, enqueue_us: float) -> float | None:
+        """The device's time for the work, or None if the call waits for the device."""
+        shortest = 1.5 * enqueue_us + _SHORTEST_HOLD_US
+        for hold_us in (shortest, 2 * shortest, 4 * shortest, 4 * shortest + _LAST_HOLD_US):
+            self.hold(hold_us)
+            if cold:
+                self._evict()
+            start = self.device.mark()
+            result = work()
+            end = self.device.mark()
+            opened_early = self.device.has_reached(start)
+            elapsed = self.device.elapsed_us(start, end)
+            del result
+            if not opened_early:
+                return elapsed
+        return None
+
+    def hold(self, microseconds: float) -> None:
+        self._spin(round(microseconds * self._steps_per_us))
+
+    def _spin(self, steps: int) -> None:
+        launch(self.device, "hold", 1, np.uint32(min(steps, 2**32 - 1)), self._sink)
+
+    @functools.cached_property
+    def _steps_per_us(self) -> float:
+        # The fastest seen, because an idle device starts slow and a gate must not be short.
+        steps = 1 << 18
+        return steps / min(self.call_us(lambda: self._spin(steps), cold=False) for _ in range(8))
+
+    def _evict(self) -> None:
+        ballast = self._ballast
+        launch(self.device, "evict", ballast.nbytes // 64, ballast, np.uint32(0), self._sink)
+
+    @functools.cached_property
+    def _ballast(self) -> View:
+        info = self.device.info
+        # OpenCL on a GPU may report only the L1 caches, hence the large minimum.
+        wanted = max(2 * info.cache_bytes, 32 * _MIB)
+        if not info.is_cpu:
+            wanted = max(4 * info.cache_bytes, 256 * _MIB)
+        per_group = 64 * group_size(self.device)
+        return scrambled(self.device, min(wanted, info.memory_bytes // 8) // per_group * per_group)
+
+
+@functools.cache
+def timer_of(device: Device) -> Timer:
+    return Timer(device)

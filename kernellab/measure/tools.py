@@ -1,0 +1,41 @@
+"""Small device operations that the harness is built from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernellab.devices.base import Device
+from kernellab.devices.view import View
+
+HARNESS = Path(__file__).with_name("harness.cl")
+
+
+def group_size(device: Device) -> int:
+    return min(256, device.info.max_threads)
+
+
+def launch(device: Device, name: str, threads: int, *args: Any) -> None:
+    """Run a kernel of harness.cl on at least this many threads. Views become pointers."""
+    arguments: list[Any] = []
+    for argument in args:
+        arguments += device.pointer(argument) if isinstance(argument, View) else [argument]
+    size = 1 if threads == 1 else group_size(device)
+    device.kernel(HARNESS, name)(-(-threads // size), size, *arguments)
+
+
+def scrambled(device: Device, nbytes: int) -> View:
+    words = device.empty((-(-nbytes // 4),), np.uint32)
+    launch(device, "scramble", words.shape[0], words, np.uint64(words.shape[0]))
+    return words
+
+
+def which_differ(device: Device, pairs: Sequence[tuple[View, View]]) -> list[bool]:
+    """Compare dense views bit for bit without downloading them. The first of a pair sets the size."""
+    flags = device.put(np.zeros(len(pairs), np.uint32))
+    for slot, (one, other) in enumerate(pairs):
+        if size := one.nbytes:
+            arguments = (one, other, np.uint64(size), flags, np.uint32(slot))
+            launch(device, "flag_difference", max(2, -(-size // 16)), *arguments)
+    return [bool(flag) for flag in device.get(flags)]

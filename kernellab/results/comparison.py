@@ -1,0 +1,183 @@
+"""What `kl.compare` returns."""
+
+import functools
+import statistics
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import pandas as pd
+
+from kernellab.results.statistics import CALL, DEVICE, Speedup, median_interval, speedup
+from kernellab.results.tables import readable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Status = Literal["ok", "wrong", "failed", "unavailable"]
+LAUNCH_CEILING = "(empty launch)"
+COPY_CEILINGS = ("(copy by kernel)", "(copy by runtime)")
+CEILINGS = (LAUNCH_CEILING, *COPY_CEILINGS)
+COLUMNS = (
+    "variant status median_us low_us high_us metric call_us first_call_us gb_per_s gflops ceiling "
+    "ceiling_us share kernels launches registers local_bytes shared_bytes occupancy max_error "
+    "cache rounds stop note reason"
+).split()
+# Reading alone can beat a copy: by little on a GPU, by more on a CPU, where a write also reads.
+_IMPOSSIBLE_SHARE = {"GPU": 1.5, "CPU": 2.5}
+
+
+class Sample(NamedTuple):
+    variant: str
+    metric: str
+    round: int
+    us: float
+
+
+@dataclass(frozen=True)
+class Row:
+    variant: str
+    status: Status
+    reason: str = ""
+    is_on_host: bool = False
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Conditions:
+    device: str
+    is_cpu: bool
+    cache: str
+    band: float
+    stop: str
+    seed: int = 0
+    nbytes: int | None = None
+    flops: float | None = None
+    fma_us: float | None = None
+    vendor: str | None = None
+
+
+class Comparison:
+    """Public: `frame`, `samples`, `clocks`, `speedup` and `plot`."""
+
+    def __init__(
+        self,
+        rows: list[Row],
+        samples: list[Sample],
+        clocks: list[dict[str, Any]],
+        conditions: Conditions,
+    ) -> None:
+        self.rows = {row.variant: row for row in rows}
+        self.conditions = conditions
+        self.samples = pd.DataFrame(samples, columns=list(Sample._fields))
+        self.clocks = pd.DataFrame(clocks, columns=["round", "core_mhz", "memory_mhz", "throttle"])
+        self._rounds: dict[tuple[str, str], dict[int, float]] = {}
+        medians = self.samples.groupby(["variant", "metric", "round"])["us"].median()
+        for (variant, metric, number), us in zip(medians.index, medians, strict=True):
+            self._rounds.setdefault((variant, metric), {})[number] = us
+
+    @functools.cached_property
+    def frame(self) -> pd.DataFrame:
+        """A row for each variant. Only those that are ok have times; the others have a reason."""
+        frame = pd.DataFrame([self._record(row) for row in self.rows.values()])
+        return frame.reindex(columns=[*COLUMNS, *(c for c in frame.columns if c not in COLUMNS)])
+
+    def speedup(self, variant: str, over: str, *, metric: str | None = None) -> Speedup:
+        """How many times faster `variant` is: by device time if both have one, else call time."""
+        for name in (variant, over):
+            if name not in self.rows and name not in CEILINGS:
+                raise KeyError(f"no variant is named {name!r}; there are {list(self.rows)}")
+            if name in self.rows and (row := self.rows[name]).status != "ok":
+                raise ValueError(f"{name!r} has no time, as it is {row.status}: {row.reason}")
+        if metric not in (None, DEVICE, CALL):
+            raise ValueError(f"metric must be {DEVICE!r} or {CALL!r}, not {metric!r}")
+        if metric is None:
+            metric = DEVICE if self.metric_of(variant) == self.metric_of(over) == DEVICE else CALL
+        for name in (variant, over):
+            if (name, metric) not in self._rounds:
+                raise ValueError(f"{name!r} has no {metric}")
+        ours, theirs = self._rounds[variant, metric], self._rounds[over, metric]
+        shared = sorted(ours.keys() & theirs.keys())
+        return speedup(
+            [ours[number] for number in shared],
+            [theirs[number] for number in shared],
+            band=self.conditions.band,
+            metric=metric,
+            seed=self.conditions.seed,
+        )
+
+    def plot(self, title: str = "", *, metric: str | None = None) -> "Figure":
+        """Each variant's median with its interval, beside the ceiling."""
+        from kernellab.results.plots import plot_times
+
+        return plot_times({title: self}, metric)
+
+    def metric_of(self, variant: str) -> str:
+        return DEVICE if (variant, DEVICE) in self._rounds else CALL
+
+    def median(self, variant: str, metric: str | None = None) -> float | None:
+        rounds = self._rounds.get((variant, metric or self.metric_of(variant)))
+        return statistics.median(rounds.values()) if rounds else None
+
+    def interval(self, variant: str, metric: str) -> tuple[float, float, float]:
+        """The median, and the ends of its 95% interval."""
+        return median_interval([*self._rounds[variant, metric].values()], self.conditions.seed)
+
+    @functools.cached_property
+    def ceiling(self) -> tuple[str, float] | None:
+        """The ceiling that binds, and the time that it allows."""
+        copies = [us for name in COPY_CEILINGS if (us := self.median(name))]
+        limits = {
+            "empty launch": self.median(LAUNCH_CEILING),
+            "copy": min(copies, default=None),
+            "FMA rate": self.conditions.fma_us,
+        }
+        if vendor := self.conditions.vendor:
+            limits[vendor] = self.median(vendor)
+        known = [(name, us) for name, us in limits.items() if us]
+        return max(known, key=lambda limit: limit[1], default=None)
+
+    def _record(self, row: Row) -> dict[str, Any]:
+        conditions = self.conditions
+        record: dict[str, Any] = {"variant": row.variant, "status": row.status, "reason": row.reason}
+        if row.status != "ok":
+            return record | {"note": ""}
+        metric = self.metric_of(row.variant)
+        median, low, high = self.interval(row.variant, metric)
+        record |= row.facts | {
+            "median_us": median,
+            "low_us": low,
+            "high_us": high,
+            "metric": metric,
+            "call_us": self.median(row.variant, CALL),
+            "gb_per_s": conditions.nbytes / median / 1e3 if conditions.nbytes else None,
+            "gflops": conditions.flops / median / 1e3 if conditions.flops else None,
+            "cache": conditions.cache,
+            "rounds": len(self._rounds[row.variant, metric]),
+        }
+        stopped_early = record["rounds"] < len(self.clocks)
+        record["stop"] = "budget spent" if stopped_early else conditions.stop
+        notes = ["unchecked"] if row.facts.get("max_error") is None else []
+        if metric == CALL:
+            notes.append("runs on the host" if row.is_on_host else "cannot be gated")
+        if self.ceiling and (conditions.is_cpu or not row.is_on_host):
+            name, allowed_us = self.ceiling
+            record |= {"ceiling": name, "ceiling_us": allowed_us, "share": allowed_us / median}
+            impossible = _IMPOSSIBLE_SHARE["CPU" if conditions.is_cpu else "GPU"]
+            if record["share"] > impossible and name != conditions.vendor:
+                notes.append(f"measuring fault: far faster than the ceiling ({name}) allows")
+        return record | {"note": "; ".join(notes)}
+
+    def caption(self) -> str:
+        conditions = self.conditions
+        text = f"{conditions.device}; {conditions.cache} cache; {len(self.clocks)} rounds, {conditions.stop}"
+        throttles = sorted(set(self.clocks["throttle"].dropna()) - {""})
+        return text + (f"; throttled by {', '.join(throttles)}" if throttles else "")
+
+    def __repr__(self) -> str:
+        return f"{readable(self.frame).to_string(index=False)}\n{self.caption()}"
+
+    def _repr_html_(self) -> str:
+        from kernellab.results.plots import inline_image
+
+        table = readable(self.frame).to_html(index=False, border=0)
+        return table + (inline_image(self.plot()) if self._rounds else "")

@@ -1,0 +1,91 @@
+"""Medians, ratios, their intervals, and what those say."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+DEVICE, CALL = "device time", "call time"
+GPU_BAND, HOST_BAND = 0.01, 0.05
+_RESAMPLES = 2000
+
+
+@dataclass(frozen=True)
+class Speedup:
+    """The other variant's time over this one's, with its 95% interval."""
+
+    ratio: float
+    low: float
+    high: float
+    band: float
+    metric: str
+
+    @property
+    def verdict(self) -> str:
+        """One of faster, slower, same and inconclusive."""
+        upper = 1 + self.band
+        if self.low > upper:
+            return "faster"
+        if self.high < 1 / upper:
+            return "slower"
+        return "same" if self.low >= 1 / upper and self.high <= upper else "inconclusive"
+
+    def __float__(self) -> float:
+        return self.ratio
+
+    def __str__(self) -> str:
+        return f"{self.ratio:.3f}× ({self.low:.3f} to {self.high:.3f}) by {self.metric}: {self.verdict}"
+
+    __repr__ = __str__
+
+
+def band_for(metric: str, band: float) -> float:
+    """Call time is spent on a CPU, and is as noisy as one."""
+    return max(band, HOST_BAND) if metric == CALL else band
+
+
+def median_interval(values: Sequence[float], seed: int) -> tuple[float, float, float]:
+    return _bootstrap((values,), np.median, seed)
+
+
+def speedup(
+    variant: Sequence[float], over: Sequence[float], *, band: float, metric: str, seed: int
+) -> Speedup:
+    """From each side's time in the same rounds. Rounds are resampled whole, so drift cancels."""
+
+    def ratio(ours: Any, theirs: Any, axis: int = -1) -> Any:
+        return np.median(theirs, axis=axis) / np.median(ours, axis=axis)
+
+    return Speedup(*_bootstrap((variant, over), ratio, seed), band_for(metric, band), metric)
+
+
+def _bootstrap(
+    data: tuple[Sequence[float], ...], statistic: Callable[..., Any], seed: int
+) -> tuple[float, float, float]:
+    from scipy import stats
+
+    arrays = [np.asarray(values, float) for values in data]
+    centre = float(statistic(*arrays))
+    if len(arrays[0]) < 2:
+        return centre, 0.0, math.inf
+    interval = stats.bootstrap(
+        arrays,
+        statistic,
+        paired=True,
+        vectorized=True,
+        n_resamples=_RESAMPLES,
+        method="percentile",
+        rng=np.random.default_rng(seed),
+    ).confidence_interval
+    return centre, float(interval.low), float(interval.high)
+
+
+def median_half_width(values: Sequence[float]) -> float:
+    """Half a 95% interval of the median, relative to it. From ranks: cheap enough for each round."""
+    ordered, count = sorted(values), len(values)
+    if count < 2:
+        return math.inf
+    rank = max(0, math.floor((count - 1.96 * math.sqrt(count)) / 2))
+    return (ordered[-1 - rank] - ordered[rank]) / 2 / ordered[count // 2]

@@ -1,0 +1,73 @@
+"""Repeats a test on every working device, and fails a run in which no kernel ran."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from kernellab.devices import discovery
+from kernellab.devices.base import Kernel
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=int(os.environ.get("KERNELLAB_TEST_EXAMPLES", "60")),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+_launched = set()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--exact-allocations",
+        action="store_true",
+        help="bypass CuPy's pool, so that compute-sanitizer sees where each array ends",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--exact-allocations"):
+        import cupy
+
+        cupy.cuda.set_allocator(None)
+
+
+def _devices():
+    if os.environ.get("KERNELLAB_DEVICE"):
+        return [discovery.device()]
+    # With none working, this raises the error that says what to install.
+    return [found.device for found in discovery.survey() if found.device] or [discovery.device()]
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        devices = _devices()
+        metafunc.parametrize("device", devices, ids=[each.id for each in devices], scope="session")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _note_launches():
+    launch = Kernel.__call__
+
+    def noted(kernel, *args):
+        launch(kernel, *args)
+        _launched.add(kernel.name)
+
+    Kernel.__call__ = noted
+    yield
+    Kernel.__call__ = launch
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.write_line(f"kernels run: {', '.join(sorted(_launched)) or 'none'}")
+
+
+def pytest_sessionfinish(session):
+    wanted = set(os.environ.get("KERNELLAB_TEST_MUST_RUN", "").split())
+    if missing := wanted - _launched:
+        print(f"\nthese kernels never ran: {', '.join(sorted(missing))}")
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

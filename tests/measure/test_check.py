@@ -1,0 +1,164 @@
+"""Planted faults: each must be caught, named, and leave the other variants their times."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kernellab as kl
+
+PLANTED = Path(__file__).with_name("planted.cl")
+N = 1000
+
+
+def doubling(device, *, first=0, count=N, spoil_input=0, nan_at=-1):
+    def variant(x, out):
+        scalars = np.int32([first, count, spoil_input, nan_at])
+        pointers = [part for array in (x, out) for part in device.pointer(device.view(array))]
+        device.kernel(PLANTED, "twice")(17, 64, *pointers, np.int32(N), *scalars)
+
+    return variant
+
+
+def returning(device, variant):
+    def allocate_and_call(x):
+        out = device.array(device.empty(x.shape, x.dtype))
+        variant(x, out)
+        return out
+
+    return allocate_and_call
+
+
+@pytest.fixture
+def host():
+    return np.random.default_rng(0).uniform(1, 2, N).astype(np.float32)
+
+
+def rows_of(variants, args, reference, **options):
+    result = kl.compare(variants, args, reference=reference, budget=0, cache="warm", **options)
+    return result.frame.set_index("variant")
+
+
+@pytest.mark.parametrize("gets_out", [True, False], ids=["out=", "returns"])
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ({"count": 0}, "1,000 of 1,000 elements are wrong (1,000 never written)"),
+        ({"count": N // 2}, "500 of 1,000 elements are wrong (500 never written); at (500,)"),
+        ({"count": N + 1}, "wrote past the end"),
+        ({"spoil_input": 1}, "changed its input args[0]"),
+        ({"nan_at": 7}, "1 of 1,000 elements are wrong; at (7,), nan should be"),
+    ],
+    ids=["writes nothing", "writes half", "past the end", "changes its input", "returns NaN"],
+)
+def test_planted_fault(device, host, fault, words, gets_out):
+    right, planted = doubling(device), doubling(device, **fault)
+    if not gets_out:
+        right, planted = returning(device, right), returning(device, planted)
+    x = device.asarray(host)
+    returning(device, doubling(device))(x)  # Leaves the right answer lying in the memory pool.
+    rows = rows_of({"first": right, "planted": planted, "last": right}, (x,), lambda x: 2 * x)
+    assert rows.status.tolist() == ["ok", "wrong", "ok"]
+    assert words in rows.reason["planted"]
+    assert rows.median_us.notna().tolist() == [True, False, True]
+    np.testing.assert_array_equal(kl.to_numpy(x), host)
+
+
+def test_a_write_before_the_start(device, host):
+    variants = {"early": doubling(device, first=-1, count=N + 1)}
+    rows = rows_of(variants, (device.asarray(host),), lambda x: 2 * x)
+    assert rows.reason["early"] == "it wrote before the start of out"
+
+
+@pytest.mark.parametrize("value", [np.int32(-1), np.uint8(0x5A), np.float32("nan"), np.True_])
+def test_no_answer_can_be_mistaken_for_the_poison(device, value):
+    x = device.asarray(np.full(9, value))
+    variants = {"idle": lambda x, out: None, "right": lambda x, out: kl.concat([x], out=out)}
+    assert rows_of(variants, (x,), lambda x: x).status.tolist() == ["wrong", "ok"]
+
+
+def test_a_variant_that_works_only_once(device, host):
+    calls = []
+
+    def lazy(x, out):
+        if not calls:
+            calls.append(doubling(device)(x, out))
+
+    assert rows_of({"lazy": lazy}, (device.asarray(host),), lambda x: 2 * x).status.item() == "wrong"
+
+
+def test_faults_on_the_host(host):
+    def overrun(x, out):
+        np.lib.stride_tricks.as_strided(out, (N + 1,))[:] = np.append(2 * x, 0)
+
+    variants = {
+        "overrun": overrun,
+        "in place": lambda x: np.multiply(x, 2, out=x),
+        "short": lambda x: 2 * x[1:],
+        "wide": lambda x: 2 * x.astype(float),
+        "silent": lambda x: None,
+        "right": lambda x, out: np.multiply(x, 2, out=out),
+    }
+    before = host.copy()
+    assert rows_of(variants, (host,), lambda x: 2 * x).reason.tolist() == [
+        "it wrote past the end of out",
+        "it changed its input args[0]",
+        "the result has shape (999,), not (1000,)",
+        "the result has type float64, not float32 (see out_dtype)",
+        "it returned nothing, and takes no out= to write to",
+        "",
+    ]
+    np.testing.assert_array_equal(host, before)
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1, 1e20])
+def test_the_default_tolerance_follows_the_datas_size(host, scale):
+    variants = {"rounded": lambda x: np.nextafter(x, 0), "off": lambda x: x * np.float32(1.0001)}
+    args = (host * np.float32(scale),)
+    assert rows_of(variants, args, lambda x: x).status.tolist() == ["ok", "wrong"]
+    assert rows_of(variants, args, lambda x: x, rtol=0).status.tolist() == ["wrong", "wrong"]
+    assert rows_of(variants, args, lambda x: x, rtol=1e-3).status.tolist() == ["ok", "ok"]
+
+
+def test_infinities_must_match():
+    variants = {"same": lambda x: x * 1.0000000000000002, "finite": np.nan_to_num, "sign": np.abs}
+    variants = {name: lambda x, f=f: f(x) for name, f in variants.items()}
+    rows = rows_of(variants, (np.array([-np.inf, 1.0]),), lambda x: x, rtol=0.5)
+    assert rows.status.tolist() == ["ok", "wrong", "wrong"]
+
+
+def test_a_wider_reference_and_several_outputs(host):
+    def both(x, out):
+        np.sqrt(x, out=out[0]), np.square(x[:5], out=out[1])
+
+    def reference(x):
+        return np.sqrt(x.astype(float)), np.square(x[:5].astype(float))
+
+    rows = rows_of({"both": both}, (host,), reference, out_dtype=np.float32)
+    assert rows.status.item() == "ok"
+    assert 0 < rows.max_error.item() < 3e-7
+
+
+def test_a_reference_on_the_device(device, host):
+    reference = kl.Variant(returning(device, doubling(device)))
+    variants = {"right": doubling(device), "half": doubling(device, count=N // 2)}
+    assert rows_of(variants, (device.asarray(host),), reference).status.tolist() == ["ok", "wrong"]
+
+
+def test_failures_and_refusals_are_told_apart(device, host):
+    def oversized(x, out):
+        threads = 2 * device.info.max_threads
+        device.kernel(PLANTED, "twice")(1, threads)
+
+    calls = iter(range(6))
+    variants = {
+        "oversized": oversized,
+        "broken": lambda x: 1 / 0,
+        "breaks later": lambda x, out: (next(calls), doubling(device)(x, out)),
+        "right": doubling(device),
+    }
+    rows = rows_of(variants, (device.asarray(host),), lambda x: 2 * x)
+    assert rows.status.tolist() == ["unavailable", "failed", "failed", "ok"]
+    assert f"a work-group of {2 * device.info.max_threads} is more than" in rows.reason["oversized"]
+    assert rows.reason["broken"] == "ZeroDivisionError: division by zero"
+    assert rows.median_us.notna().tolist() == [False, False, False, True]

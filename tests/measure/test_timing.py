@@ -1,0 +1,161 @@
+"""That the clock reads what it should. Bounds are wide on a CPU, whose cores may be shared."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kernellab as kl
+from kernellab.measure import ceilings, tools
+from kernellab.measure.timer import timer_of
+from kernellab.results.comparison import LAUNCH_CEILING
+
+
+def empty_launch(device):
+    tools.launch(device, "nothing", 1, np.uint32(0))
+
+
+def measure(device, variants, **options):
+    return kl.compare(variants, reference=None, device=device, **{"budget": 0.3, **options})
+
+
+def test_a_spin_reads_the_time_that_the_host_sees(device):
+    timer = timer_of(device)
+    row = measure(device, {"spin": lambda: timer.hold(20_000)}).frame.iloc[0]
+    assert row.metric == "device time"
+    assert row.median_us == pytest.approx(row.call_us, rel=0.3 if device.info.is_cpu else 0.02)
+
+
+def test_a_spin_on_the_gpus_own_clock_reads_that_time(device):
+    if not device.id.startswith("cuda"):
+        pytest.skip("only CUDA kernels can read a clock")
+    spin = device.kernel(Path(__file__).with_name("spin.cu"), "spin")
+    result = measure(device, {"spin": lambda: spin(1, 1, np.uint64(500_000))})
+    assert result.median("spin") - result.median(LAUNCH_CEILING) == pytest.approx(500, rel=0.01)
+
+
+def test_the_flush_is_left_out(device):
+    timer = timer_of(device)
+    variants = {"empty": lambda: empty_launch(device), "flush": timer._evict}
+    result = measure(device, variants, cache="cold")
+    assert result.median("empty") < result.median("flush") / 4
+
+
+def test_the_hosts_time_is_left_out(device):
+    def dawdle():
+        empty_launch(device)
+        time.sleep(0.005)
+        empty_launch(device)
+
+    row = measure(device, {"dawdle": dawdle}, cache="warm").frame.iloc[0]
+    assert row.metric == "device time"
+    assert row.median_us < 2500 < 5000 < row.call_us
+
+
+def test_awkward_variants_get_a_labelled_time(device):
+    small, large = np.ones(10, np.float32), np.ones(1 << 20, np.float32)
+    variants = {
+        "synchronises": lambda: (empty_launch(device), device.synchronize()),
+        "downloads": lambda: kl.to_numpy(device.asarray(small)).sum().item(),
+        "uploads a little": lambda: device.asarray(small),
+        "uploads a lot": lambda: device.asarray(large),
+        "launches 1000": lambda: [empty_launch(device) for _ in range(1000)],
+        "launches 1": lambda: empty_launch(device),
+    }
+    result = measure(device, variants, budget=0)
+    rows = result.frame.set_index("variant")
+    assert (rows.status == "ok").all()
+    assert rows.metric.isin(["device time", "call time"]).all()
+    assert rows.metric[["synchronises", "downloads"]].tolist() == ["call time"] * 2
+    assert "cannot be gated" in rows.note["synchronises"]
+    assert result.speedup("launches 1", over="synchronises").metric == "call time"
+
+
+def test_an_upload_whose_event_is_dropped_does_not_hang(device):
+    if not device.id.startswith("opencl"):
+        pytest.skip("dropping a PyOpenCL event waits with the GIL held")
+    import pyopencl as cl
+
+    host = np.ones(10, np.float32)
+    target = device.asarray(host)
+
+    def careless():
+        cl.enqueue_copy(device.queue, target.data, host, is_blocking=False)
+
+    assert measure(device, {"careless": careless}, budget=0).frame.status.item() == "ok"
+
+
+def test_the_same_variant_first_and_last_after_idling(device):
+    timer = timer_of(device)
+    variants = dict.fromkeys(["first", "middle", "last"], lambda: timer.hold(1000))
+    time.sleep(1)
+    speedup = measure(device, variants, budget=3, cache="warm").speedup("last", over="first")
+    assert speedup.verdict in (("same", "inconclusive") if device.info.is_cpu else ("same",))
+
+
+def test_rounds_are_shuffled_and_recorded(device):
+    order = []
+    variants = {name: lambda name=name: order.append(name) or np.zeros(1) for name in "abc"}
+    result = measure(device, variants, budget=0, cache="warm")
+    assert {*zip(order[9:], order[10:], strict=False)} >= {("a", "b"), ("b", "a"), ("c", "b")}
+    assert result.samples.groupby("variant")["round"].nunique().tolist() == [8] * 4
+    assert result.clocks["round"].tolist() == list(range(8))
+    assert set(result.frame.stop) <= {"budget spent", "interval narrow enough"}
+    assert set(result.frame.cache) == {"warm"}
+
+
+def test_a_result_above_its_ceiling_is_flagged(device):
+    row = measure(device, {"idle": lambda: empty_launch(device)}, nbytes=1 << 27).frame.iloc[0]
+    assert row.ceiling == "copy"
+    assert "measuring fault" in row.note
+
+
+def test_the_fma_rate_binds_arithmetic(device):
+    row = measure(device, {"idle": lambda: empty_launch(device)}, nbytes=64, flops=1e12).frame.iloc[0]
+    assert (row.ceiling, row.ceiling_us) == ("FMA rate", 1e12 / ceilings.fma_flops_per_us(device))
+
+
+@pytest.mark.small
+def test_the_harness_kernels(device):
+    source, target = tools.scrambled(device, 1 << 14), device.put(np.zeros(1 << 12, np.uint32))
+    assert len(set(device.get(source).tolist())) > 4000
+    assert tools.which_differ(device, [(source, target), (source, source)]) == [True, False]
+    tools.launch(device, "plain_copy", 1 << 10, target, source, np.uint64(1 << 10))
+    np.testing.assert_array_equal(device.get(target), device.get(source))
+
+    sink = device.put(np.zeros(4, np.float32))
+    empty_launch(device)
+    tools.launch(device, "evict", source.nbytes // 64, source, np.uint32(0), sink)
+    assert not device.get(sink).any()
+    tools.launch(device, "hold", 1, np.uint32(1), sink)
+    assert device.get(sink).view(np.uint32)[0] == 1664525
+    multiply_add = device.kernel(ceilings.FMA, "multiply_add", LANES=1, CHAINS=2)
+    multiply_add(1, 4, np.uint32(32), np.float32(1), np.float32(1), *device.pointer(sink))
+    assert device.get(sink).tolist() == [65, 67, 69, 71]
+
+
+@pytest.mark.small
+@pytest.mark.parametrize("where", [0, 17, 98])
+def test_one_differing_byte_is_found_at_any_alignment(device, where):
+    one, other = device.put(np.zeros(100, np.uint8)), np.zeros(100, np.uint8)
+    other[where + 1] = 1
+    shifted = [view._replace(offset=view.offset + 1, shape=(99,)) for view in (one, device.put(other))]
+    assert tools.which_differ(device, [(one, device.put(other)), tuple(shifted)]) == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "words"),
+    [
+        ({"variants": [print]}, TypeError, "variants must be a dict"),
+        ({"variants": {"f": 3}}, TypeError, r"variants\['f'\] must be a callable"),
+        ({"args": np.zeros(3)}, TypeError, r"args=\(x,\)"),
+        ({"cache": "hot"}, ValueError, "cache must be"),
+        ({"nbytes": -1}, ValueError, "nbytes must be"),
+        ({"vendor": "g"}, ValueError, "vendor is 'g'"),
+        ({"reference": lambda: None}, TypeError, "reference must return an array"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, error, words):
+    with pytest.raises(error, match=words):
+        kl.compare(**{"variants": {"f": print}, "reference": None, **arguments})

@@ -11,9 +11,9 @@ _HOMES = {
     "Unavailable": "devices.errors",
     "Variant": "measure.variant",
     "compare": "measure.compare",
-    "concat": "kernels.concat.operator",
+    "concat": "kernels.concat.public",
     "device": "devices.discovery",
-    "split": "kernels.concat.operator",
+    "split": "kernels.concat.public",
     "to_numpy": "devices.operands",
 }
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from kernellab.devices.discovery import device
     from kernellab.devices.errors import Unavailable
     from kernellab.devices.operands import to_numpy
-    from kernellab.kernels.concat.operator import concat, split
+    from kernellab.kernels.concat.public import concat, split
     from kernellab.measure.compare import compare
     from kernellab.measure.variant import Variant
 

@@ -88,6 +88,7 @@ class Device(ABC):
         self.name = info.name
         self.info = info
         self.launch_log: list[tuple[Kernel, int]] | None = None
+        self._is_healthy = False
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
 
     def __repr__(self) -> str:
@@ -225,10 +226,13 @@ class Device(ABC):
 
     def check_health(self) -> None:
         """Some runtimes list a device and then fail every build: only a kernel's answer counts."""
+        if self._is_healthy:
+            return
         out = self.put(np.zeros(4, np.uint32))
         self.kernel(PROBES, "count_up")(4, 1, *self.pointer(out))
         if self.get(out).tolist() != [1, 2, 3, 4]:
             raise RuntimeError("a test kernel gave a wrong answer")
+        self._is_healthy = True
 
     # Time
 

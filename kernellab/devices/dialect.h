@@ -22,38 +22,16 @@ typedef long long i64;
 #define GROUP_SIZE blockDim.x
 #define GROUP_COUNT gridDim.x
 #define BARRIER() __syncthreads()
+#define clz(value) __clz(value)
 
-#define ROUGH_DIVIDE(a, b) __fdividef(a, b)  // within 2.5 ULP
+// Stops the compiler from computing a 32-bit value again wherever it is used.
+#define KEEP_IN_REGISTER(value) asm volatile("" : "+r"(value))
 
-// For data that is touched once, and so need not stay in a cache.
-#if LOAD_HINT == 1
-#define load_once(from) __ldcs(from)
-#elif LOAD_HINT == 2
-#define load_once(from) __ldg(from)
-#elif LOAD_HINT >= 3
-INLINE uint4 load_once(const uint4* p) {
-  uint4 v;
-#if LOAD_HINT == 3
-  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(p));
-#elif LOAD_HINT == 4
-  asm volatile("ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(p));
-#else
-  u64 policy;
-  asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
-  asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0,%1,%2,%3}, [%4], %5;" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(p), "l"(policy));
-#endif
-  return v;
+// Within 2.5 ULP, for normal numbers.
+INLINE float rough_divide(float a, float b) {
+  asm("div.approx.ftz.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
 }
-#else
-#define load_once(from) (*(from))
-#endif
-#if STORE_HINT == 1
-#define store_once(to, value) __stcs(to, value)
-#elif STORE_HINT == 2
-#define store_once(to, value) __stcg(to, value)
-#else
-#define store_once(to, value) (*(to) = (value))
-#endif
 
 INLINE float load_half(const u16* from) {
   float value;
@@ -89,9 +67,8 @@ typedef long i64;
 #define GROUP_COUNT ((u32)get_num_groups(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 
-#define ROUGH_DIVIDE(a, b) ((a) / (b))
-#define load_once(from) (*(from))
-#define store_once(to, value) (*(to) = (value))
+#define KEEP_IN_REGISTER(value)
+#define rough_divide(a, b) ((a) / (b))
 #define make_uint4(x, y, z, w) ((uint4)(x, y, z, w))
 
 // These need no cl_khr_fp16: float16 is storage, and the arithmetic is float32.
@@ -101,6 +78,7 @@ typedef long i64;
 #endif
 
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
 #define GLOBAL_ID ((u64)GROUP_ID * GROUP_SIZE + THREAD_ID)
 
 // The type that moves 1, 2, 4, 8 or 16 bytes in one access.

@@ -247,6 +247,8 @@ class OpenCLDevice(Device):
     @functools.cached_property
     def has_half_arithmetic(self) -> bool:
         """Found by trying, because NVIDIA has it and does not advertise it."""
+        if self.info.is_cpu and "cl_khr_fp16" not in self.queue.device.extensions:
+            return False  # Trying would only make the runtime print its errors.
         values = np.array([1.5, -3, 0.25, 17], np.float16)
         view = self.put(values)
         try:
@@ -302,7 +304,7 @@ def _nvidia_pci_address(device: Any) -> str | None:
         domain, bus, slot = device.pci_domain_id_nv, device.pci_bus_id_nv, device.pci_slot_id_nv
     except (AttributeError, cl.Error):
         return None
-    return f"{domain:04X}:{bus:02X}:{slot >> 3:02X}.{slot & 7}"
+    return f"{domain:04X}:{bus:02X}:{slot:02X}.0"
 
 
 def _host_cache_bytes() -> int:

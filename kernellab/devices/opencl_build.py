@@ -1,5 +1,6 @@
 """Build OpenCL programs, through the disk cache."""
 
+import re
 import uuid
 import warnings
 from typing import Any
@@ -20,7 +21,7 @@ def build_program(context: Any, device: Any, source: Source) -> tuple[Any, Binar
         try:
             return _built(cl.Program(context, text), device, options)
         except cl.Error as error:
-            raise CompileError(source.name, device.name, _compiler_words(str(error))) from None
+            raise CompileError(source.name, device.name, _compiler_words(str(error), source)) from None
 
     # PoCL keeps its own cache, and would compile every kernel once more to hand out a binary.
     if platform.name == "Portable Computing Language":
@@ -53,6 +54,7 @@ def _built(program: Any, device: Any, options: list[str]) -> Any:
         return program.build(options, [device], cache_dir=False)
 
 
-def _compiler_words(message: str) -> str:
-    """Drop what PyOpenCL puts around the build log."""
-    return message.split(">:\n", 1)[-1].split("\n(options:", 1)[0]
+def _compiler_words(message: str, source: Source) -> str:
+    """The build log, without what PyOpenCL puts around it, and with the files' own line numbers."""
+    log = message.split(">:\n", 1)[-1].split("\n(options:", 1)[0]
+    return re.sub(r"<kernel>:(\d+)", lambda place: source.origin(int(place[1])), log)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DIALECT = Path(__file__).with_name("dialect.h")
+_LINE_MARK = re.compile(r'#line (\d+) "(.*)"')
 _INCLUDE = re.compile(r'\s*#\s*include\s+"([^"]+)"')
 
 
@@ -21,6 +22,14 @@ class Source:
             for name, value in sorted(defines.items())
         ]
         return Source(self.name, "".join(lines) + self.text)
+
+    def origin(self, line: int) -> str:
+        """The `file:line` that a line of the text came from, for compilers that ignore `#line`."""
+        name, number = self.name, 1
+        for earlier in self.text.split("\n")[: line - 1]:
+            mark = _LINE_MARK.match(earlier)
+            name, number = (mark[2], int(mark[1])) if mark else (name, number + 1)
+        return f"{name}:{number}"
 
 
 @functools.cache

@@ -20,7 +20,7 @@ from kernellab.measure.rounds import Entry, run_rounds
 from kernellab.measure.timer import timer_of
 from kernellab.measure.variant import Variant
 from kernellab.results.comparison import CEILINGS, Comparison, Conditions, Row, Sample
-from kernellab.results.statistics import CALL, DEVICE, GPU_BAND, HOST_BAND
+from kernellab.results.estimates import CALL, DEVICE, GPU_BAND, HOST_BAND
 
 
 def compare(

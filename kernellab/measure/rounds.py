@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from kernellab.devices.sensors import read_clocks
 from kernellab.measure.timer import Timer, Work
-from kernellab.results.statistics import CALL, DEVICE, band_for, median_half_width
+from kernellab.results.estimates import CALL, DEVICE, band_for, median_half_width
 
 MIN_ROUNDS = 8
 _MAX_ROUNDS = 1000

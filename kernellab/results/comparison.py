@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import pandas as pd
 
-from kernellab.results.statistics import CALL, DEVICE, Speedup, median_interval, speedup
+from kernellab.results.estimates import CALL, DEVICE, Speedup, median_interval, speedup
 from kernellab.results.tables import readable
 
 if TYPE_CHECKING:

@@ -24,6 +24,16 @@ def test_a_compile_error_names_file_line_and_cause(device, tmp_path, faulty):
         device.kernel(tmp_path / "kernel.cl", "f", SOME=1, OTHER=2)
 
 
+def test_a_flattened_line_is_traced_to_its_file():
+    flat = source.load(PROBES).with_defines({"SOME": 1})
+    line = "KERNEL void follow_address"
+    in_flat, in_file = (
+        next(n for n, each in enumerate(text.splitlines(), 1) if each.startswith(line))
+        for text in (flat.text, PROBES.read_text())
+    )
+    assert flat.origin(in_flat) == f"probes.cl:{in_file}"
+
+
 def test_a_missing_kernel_is_named(device):
     with pytest.raises(ValueError, match="no kernel named 'absent'"):
         device.kernel(PROBES, "absent")

@@ -20,12 +20,14 @@ class Target(NamedTuple):
     buffers: bool = False
     """Each piece is a buffer argument, because the device does not promise addresses."""
     threads: int = 256
-    direct_rows: int = 4
-    direct_items: int = 2
-    direct_min_width: int = 32
-    staged_vectors: int = 4
+    direct_min_width: int = 512
+    """Pieces that are narrower on average, in bytes, are faster through the stage."""
+    staged_vectors: int = 2
+    staged_repeats: int = 4
+    least_groups: int = 1024
+    """Enough work-groups to keep the device busy."""
     band_rows: int = 0
-    extra: tuple = ()
+    turn: int = 1
 
 
 class Layout(NamedTuple):

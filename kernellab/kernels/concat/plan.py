@@ -100,18 +100,9 @@ def _plan_direct(pieces: Sequence[Rows], joined: Joined, columns: int, target: T
     alike = all((piece.width, piece.pitch) == (first.width, first.pitch) for piece in pieces)
     geometry = [(piece.column - first.column) // VECTOR for piece in pieces]
     geometry += [piece.pitch for piece in pieces]
-    # With few rows, a thread's several loads have to come from one row.
-    is_tall = joined.rows >= 4 * target.direct_rows > 0
-    rows, items = (target.direct_rows, 1) if is_tall else (1, target.direct_items)
-    per_group = target.threads * items
-    groups = ceil_div(ceil_div(joined.rows, rows) * columns, per_group)
-    defines: dict[str, int | str] = {
-        "THREADS": target.threads,
-        "ROWS": rows,
-        "ITEMS": items,
-        "ALIKE": alike,
-        "INDEX": index_type(groups * per_group * rows),
-    }
+    groups = ceil_div(joined.rows * columns, target.threads)
+    index = index_type(groups * target.threads)
+    defines: dict[str, int | str] = {"THREADS": target.threads, "ALIKE": alike, "INDEX": index}
     scalars = (
         np.int64(joined.pitch),
         np.uint64(joined.rows),
@@ -138,7 +129,6 @@ def _in_batches(
             launch.defines["TABLE_WORDS"] = _smallest(sizes, launch.words) if sizes else 0
             launch.defines["BUFFERS"] = target.buffers and _smallest(BUFFER_COUNTS, len(pieces))
             launch.defines["SPLIT"] = target.split
-            launch.defines.update(target.extra)
             return [launch]
         batches = ceil_div(launch.words, sizes[-1])
     size = ceil_div(len(pieces), batches)

@@ -1,9 +1,13 @@
 // Narrow, odd or misaligned pieces. A tile is put together in shared memory, UNIT bytes at a time,
 // so that device memory sees aligned 16-byte accesses on both sides whatever the widths are.
+// Working out where each unit goes costs ten times more than moving it, so a thread does that
+// once, keeps the places in registers, and moves several tiles with the next one's loads in flight.
 // Bytes: each read once and written once. FLOPs: none.
 //
 // A run is a stretch that is contiguous in device memory, and a slot is one aligned vector that
-// touches a run. No byte outside a run is read or written.
+// touches a run. No byte outside a run is read or written. Registers are what limits this
+// kernel, so the plan switches off what it does not need: ROW_RUNS (a piece with a run for each
+// row), PARTIAL_SLOTS, RAGGED_ENDS (of the joined array's runs) and 64-bit OFFSETs.
 #include "tile.h"
 
 typedef BYTES(UNIT) unit;
@@ -12,157 +16,196 @@ STATIC_ASSERT(unit_fits_a_bank, UNIT <= 4);
 STATIC_ASSERT(slots_fit_their_fields, THREADS * VECTORS <= 2048);
 
 // One word of padding after every 32, so that neighbouring vectors start in different banks.
-#define STAGE(type, at) (*(SHARED type*)((SHARED u8*)stage + (at) + ((at) >> 7 << 2)))
+#define PADDED(at) ((at) + ((at) >> 7 << 2))
+#define STAGE(type, padded) ((SHARED type*)((SHARED u8*)stage + (padded)))
+#define FIRST_SLOT(piece) PLACE_FIRST_SLOT(PLACE(tile.first_piece + (piece)))
+#define EACH_VECTOR UNROLL for (int k = 0; k < VECTORS; ++k)
+#define EACH_UNIT UNROLL for (int u = 0; u < UNITS; ++u)
+#define EACH_FURTHER_END \
+  NO_UNROLL for (u32 number = THREADS + THREAD_ID; number < end_units; number += THREADS)
+#define JOINED(type, access) (*(GLOBAL type*)(corner + (access).offset))
+#define WORD_OF(u) ((u) * UNIT / 4)
+#define SHIFT_OF(u) ((u) * UNIT % 4 * 8)
+#define VECTOR_OF(words) make_uint4(words[0], words[1], words[2], words[3])
 
 // a / b, exact while a < 2^20.
-INLINE u32 small_quotient(u32 a, u32 b) { return (u32)ROUGH_DIVIDE((float)a + 0.5f, (float)b); }
+INLINE u32 small_quotient(u32 a, u32 b) { return (u32)rough_divide((float)a + 0.5f, (float)b); }
 
-// A slot on the pieces' side, and the walk of its units through the stage.
+// The tile's runs in the joined array. The stage mirrors their alignment, row by row.
 typedef struct {
-  GLOBAL u8* address;
-  u32 begin, end;  // which of its 16 bytes belong to the run
-  u32 at;          // where byte `begin` is staged
-  u32 row_end;     // where that row of the piece ends in the stage
-  u32 width;
-} Slot;
+  u32 count, bytes;
+  u32 origin, stage_pitch;
+} Runs;
 
-INLINE u32 next_unit(Slot* slot, u32 stage_pitch) {
-  const u32 at = slot->at;
-  slot->at += UNIT;
-  if (slot->at == slot->row_end) {
-    slot->row_end += stage_pitch;
-    slot->at = slot->row_end - slot->width;
-  }
-  return at;
+INLINE Runs find_runs(Tile tile, i64 joined_pitch) {
+  const bool is_one_run = joined_pitch == tile.width;
+  Runs runs;
+  runs.count = is_one_run ? 1 : tile.height;
+  runs.bytes = is_one_run ? tile.height * tile.width : tile.width;
+  runs.origin = (u32)(u64)tile.corner & 15;
+  runs.stage_pitch = tile.width + (((u32)joined_pitch - tile.width) & 15);
+  return runs;
 }
 
-#define IS_WHOLE(slot) ((slot).end - (slot).begin == 16)
-#define FIRST_SLOT(piece) PLACE_FIRST_SLOT(PLACE(tile.first_piece + (piece)))
+// One access to the joined array, if `exists`.
+typedef struct {
+  bool exists;
+  OFFSET offset;  // from the tile's corner
+  u32 staged;
+} Access;
 
-#ifdef MIN_BLOCKS
-KERNEL __launch_bounds__(THREADS, MIN_BLOCKS)
-#else
-KERNEL GROUP_SIZE_IS(THREADS)
-#endif
-void staged(ARRAY(joined), TILE_PARAMETERS, TABLE) {
+INLINE Access in_run(Runs runs, i64 joined_pitch, u32 run, u32 offset, bool exists) {
+  Access access;
+  access.exists = exists && run < runs.count;
+  access.offset = (OFFSET)run * (OFFSET)joined_pitch + offset;
+  access.staged = PADDED(runs.origin + run * runs.stage_pitch + offset);
+  return access;
+}
+
+INLINE u32 head_bytes(Runs runs, u32 run) {
+  return min(-(runs.origin + run * runs.stage_pitch) & 15, runs.bytes);
+}
+
+INLINE Access whole_vector(Runs runs, i64 joined_pitch, u32 number) {
+  const u32 per_run = max(runs.bytes / 16, 1u), run = small_quotient(number, per_run);
+  const u32 offset = head_bytes(runs, run) + (number - run * per_run) * 16;
+  return in_run(runs, joined_pitch, run, offset, offset + 16 <= runs.bytes);
+}
+
+// What is left at both ends of each run gets a thread for each unit, so that it coalesces.
+INLINE Access end_unit(Runs runs, i64 joined_pitch, u32 number) {
+  const u32 run = number / (2 * UNITS), head = head_bytes(runs, run);
+  const bool is_tail = number / UNITS % 2;
+  const u32 offset = number % UNITS * UNIT + (is_tail ? head + ((runs.bytes - head) & ~15u) : 0);
+  return in_run(runs, joined_pitch, run, offset, offset < (is_tail ? runs.bytes : head));
+}
+
+// A slot in a piece.
+typedef struct {
+  GLOBAL u8* address;
+  OFFSET step;
+  u32 inside;  // a bit for each unit that belongs to the run
+  u32 staged[UNITS];
+} Slot;
+#define IS_WHOLE(slot) ((slot).inside == (1u << UNITS) - 1)
+#define IS_PARTIAL(slot) (PARTIAL_SLOTS && (slot).inside)
+
+INLINE Slot find_slot(Tile tile, Runs runs, GLOBAL u8* piece, i64 pitch, u64 place, u32 number) {
+  const u32 width = min(PLACE_WIDTH(place), tile.width), row_slots = ROW_RUNS ? PLACE_ROW_SLOTS(place) : 0;
+  const u32 in_piece = number - PLACE_FIRST_SLOT(place);
+  const u32 run = row_slots ? small_quotient(in_piece, row_slots) : 0;
+  GLOBAL u8* start = piece + (tile.row + run) * pitch + tile.skipped;
+  const int offset = (int)(in_piece - run * row_slots) * 16 - (PARTIAL_SLOTS ? (int)(u64)start & 15 : 0);
+  const int length = run < tile.height ? (row_slots ? width : width * tile.height) : 0;
+  const int before = max(-offset, 0) / UNIT, through = min(max(length - offset, 0), 16) / UNIT;
+
+  Slot slot;
+  slot.address = start + offset;
+  slot.step = (OFFSET)tile.row_step * (OFFSET)pitch + (OFFSET)tile.byte_step;
+  slot.inside = ((1u << through) - 1) >> before << before;
+  const u32 rows_down = small_quotient(max(offset, 0), width);
+  const u32 row_at = runs.origin + (run + rows_down) * runs.stage_pitch + PLACE_COLUMN(place);
+  u32 at = row_at + offset - rows_down * width, row_end = row_at + width;
+  EACH_UNIT {
+    slot.staged[u] = PADDED(at);
+    KEEP_IN_REGISTER(slot.staged[u]);
+    at += UNIT;
+    if (at == row_end) row_end += runs.stage_pitch, at = row_end - width;
+  }
+  return slot;
+}
+
+KERNEL GROUP_SIZE_IS(THREADS) void staged(ARRAY(joined), TILE_PARAMETERS, TABLE) {
   SHARED_ARRAY u32 stage[STAGE_BYTES / 4 + STAGE_BYTES / 128 + 1];
   OPEN_TABLE();
   FIND_TILE(tile)
+  const Runs runs = find_runs(tile, joined_pitch);
+  const bool has_ends = (runs.origin | runs.bytes | (runs.count > 1 ? runs.stage_pitch : 0)) & 15;
+  const u32 end_units = RAGGED_ENDS && has_ends ? runs.count * 2 * UNITS : 0;
+  const OFFSET joined_step = (OFFSET)tile.row_step * (OFFSET)joined_pitch + (OFFSET)tile.byte_step;
+  GLOBAL u8* corner = tile.corner;
 
-  // The stage mirrors the joined array's alignment, row by row.
-  const u32 origin = (u32)(u64)tile.corner & 15;
-  const u32 stage_pitch = tile.width + (((u32)joined_pitch - tile.width) & 15);
-  const bool is_one_run = joined_pitch == tile.width;
-  const u32 runs = is_one_run ? 1 : tile.height;
-  const u32 run_bytes = is_one_run ? tile.height * tile.width : tile.width;
-  const u32 run_vectors = max(run_bytes / 16, 1u);
-
-  // Sets `offset` in the run, `run`, and whether joined vector k is whole.
-#define FIND_JOINED_VECTOR(k)                                                              \
-  const u32 vector = (k) * THREADS + THREAD_ID, run = small_quotient(vector, run_vectors); \
-  const u32 run_at = origin + run * stage_pitch;                                           \
-  const u32 offset = (-run_at & 15) + (vector - run * run_vectors) * 16;                   \
-  const bool is_whole = run < runs && offset + 16 <= run_bytes;                            \
-  GLOBAL bytes16* in_joined = (GLOBAL bytes16*)(tile.corner + run * joined_pitch + offset)
-
-  // The joined runs' ragged ends get a thread for each unit, so that their accesses coalesce.
-#define MOVE_JOINED_ENDS()                                                                 \
-  if ((origin | run_bytes | (runs > 1 ? stage_pitch : 0)) & 15) {                          \
-    for (u32 i = THREAD_ID; i < runs * 2 * UNITS; i += THREADS) {                          \
-      const u32 run = i / (2 * UNITS), run_at = origin + run * stage_pitch;                \
-      const u32 head = min(-run_at & 15, run_bytes);                                       \
-      const bool is_tail = i / UNITS % 2;                                                  \
-      const u32 offset = i % UNITS * UNIT + (is_tail ? head + ((run_bytes - head) & ~15u) : 0); \
-      GLOBAL unit* in_joined = (GLOBAL unit*)(tile.corner + run * joined_pitch + offset);  \
-      if (offset < (is_tail ? run_bytes : head)) MOVE_END(in_joined, run_at + offset);     \
-    }                                                                                      \
+  // Work out this thread's accesses.
+  Access vectors[VECTORS];
+  Slot slots[VECTORS];
+  Access first_end = end_unit(runs, joined_pitch, THREAD_ID);
+  first_end.exists &= RAGGED_ENDS;
+  EACH_VECTOR {
+    const u32 number = k * THREADS + THREAD_ID;
+    vectors[k] = whole_vector(runs, joined_pitch, number);
+    FIND_LAST(found, tile.pieces, FIRST_SLOT, number)
+    const u32 piece = tile.first_piece + found;
+    slots[k] = find_slot(tile, runs, PIECE(piece), PITCH(piece), PLACE(piece), number);
   }
 
   bytes16 held[VECTORS];
 #if SPLIT
-  // Joined array to stage.
-  UNROLL for (int k = 0; k < VECTORS; ++k) {
-    FIND_JOINED_VECTOR(k);
-    if (is_whole) held[k] = load_once(in_joined);
-  }
-#define MOVE_END(in_joined, at) STAGE(unit, at) = *(in_joined)
-  MOVE_JOINED_ENDS()
-  UNROLL for (int k = 0; k < VECTORS; ++k) {
-    FIND_JOINED_VECTOR(k);
-    if (!is_whole) continue;
-    SHARED u32* words = &STAGE(u32, run_at + offset);
-    words[0] = held[k].x, words[1] = held[k].y, words[2] = held[k].z, words[3] = held[k].w;
-  }
-  BARRIER();
-#endif
+  unit held_end;
+#define LOAD_TILE()                                                         \
+  EACH_VECTOR if (vectors[k].exists) held[k] = JOINED(bytes16, vectors[k]); \
+  if (first_end.exists) held_end = JOINED(unit, first_end)
 
-  // Find this thread's slots among the pieces.
-  Slot slots[VECTORS];
-  UNROLL for (int k = 0; k < VECTORS; ++k) {
-    const u32 number = k * THREADS + THREAD_ID;
-    FIND_LAST(found, tile.pieces, FIRST_SLOT, number)
-    const u32 piece = tile.first_piece + found;
-    const u64 place = PLACE(piece);
-    const u32 width = min(PLACE_WIDTH(place), tile.width), row_slots = PLACE_ROW_SLOTS(place);
-    const u32 in_piece = number - PLACE_FIRST_SLOT(place);
-    const u32 run = row_slots ? small_quotient(in_piece, row_slots) : 0;
-    GLOBAL u8* start = PIECE(piece) + (tile.row + run) * PITCH(piece) + tile.skipped;
-    const int offset = (int)(in_piece - run * row_slots) * 16 - (int)((u32)(u64)start & 15);
-    const int length = run < tile.height ? (row_slots ? width : width * tile.height) : 0;
-    const u32 first = max(offset, 0), rows_down = small_quotient(first, width);
-    const u32 row_at = origin + (run + rows_down) * stage_pitch + PLACE_COLUMN(place);
-    slots[k].address = start + offset;
-    slots[k].begin = first - offset;
-    slots[k].end = max(min(length - offset, 16), (int)slots[k].begin);
-    slots[k].at = row_at + first - rows_down * width;
-    slots[k].row_end = row_at + width;
-    slots[k].width = width;
-#if !SPLIT
-    if (IS_WHOLE(slots[k])) held[k] = load_once((const GLOBAL bytes16*)slots[k].address);
-#endif
-  }
-
-  // Between the pieces and the stage.
-  UNROLL for (int k = 0; k < VECTORS; ++k) {
-    Slot slot = slots[k];
-    if (IS_WHOLE(slot)) {
-#if SPLIT
-      u32 words[4] = {0, 0, 0, 0};
-      UNROLL for (int u = 0; u < UNITS; ++u) {
-        const u32 at = next_unit(&slot, stage_pitch);
-        words[u * UNIT / 4] |= (u32)STAGE(unit, at) << (u * UNIT % 4 * 8);
-      }
-      store_once((GLOBAL bytes16*)slot.address, make_uint4(words[0], words[1], words[2], words[3]));
-#else
-      const u32 words[4] = {held[k].x, held[k].y, held[k].z, held[k].w};
-      UNROLL for (int u = 0; u < UNITS; ++u) {
-        const u32 at = next_unit(&slot, stage_pitch);
-        STAGE(unit, at) = (unit)(words[u * UNIT / 4] >> (u * UNIT % 4 * 8));
-      }
-#endif
-    } else {
-      for (u32 byte = slot.begin; byte < slot.end; byte += UNIT) {
-        const u32 at = next_unit(&slot, stage_pitch);
-        GLOBAL unit* in_piece = (GLOBAL unit*)(slot.address + byte);
-#if SPLIT
-        *in_piece = STAGE(unit, at);
-#else
-        STAGE(unit, at) = *in_piece;
-#endif
-      }
+  LOAD_TILE();
+  for (u32 left = tile.repeats; left; --left) {
+    // Joined array to stage, and on with the next tile's loads.
+    EACH_VECTOR if (vectors[k].exists) {
+      SHARED u32* words = STAGE(u32, vectors[k].staged);
+      words[0] = held[k].x, words[1] = held[k].y, words[2] = held[k].z, words[3] = held[k].w;
     }
-  }
+    if (first_end.exists) *STAGE(unit, first_end.staged) = held_end;
+    EACH_FURTHER_END {
+      const Access end = end_unit(runs, joined_pitch, number);
+      if (end.exists) *STAGE(unit, end.staged) = JOINED(unit, end);
+    }
+    corner += joined_step;
+    if (left > 1) { LOAD_TILE(); }
+    BARRIER();
 
-#if !SPLIT
-  // Stage to joined array.
-  BARRIER();
-  UNROLL for (int k = 0; k < VECTORS; ++k) {
-    FIND_JOINED_VECTOR(k);
-    if (!is_whole) continue;
-    SHARED u32* words = &STAGE(u32, run_at + offset);
-    store_once(in_joined, make_uint4(words[0], words[1], words[2], words[3]));
+    // Stage to pieces.
+    EACH_VECTOR {
+      if (IS_WHOLE(slots[k])) {
+        u32 words[4] = {0, 0, 0, 0};
+        EACH_UNIT words[WORD_OF(u)] |= (u32)*STAGE(unit, slots[k].staged[u]) << SHIFT_OF(u);
+        *(GLOBAL bytes16*)slots[k].address = VECTOR_OF(words);
+      } else if (IS_PARTIAL(slots[k])) {
+        EACH_UNIT if (slots[k].inside >> u & 1)
+          ((GLOBAL unit*)slots[k].address)[u] = *STAGE(unit, slots[k].staged[u]);
+      }
+      slots[k].address += slots[k].step;
+    }
+    BARRIER();
   }
-#define MOVE_END(in_joined, at) *(in_joined) = STAGE(unit, at)
-  MOVE_JOINED_ENDS()
+#else
+#define LOAD_TILE() EACH_VECTOR if (IS_WHOLE(slots[k])) held[k] = *(GLOBAL bytes16*)slots[k].address
+
+  LOAD_TILE();
+  for (u32 left = tile.repeats; left; --left) {
+    // Pieces to stage, and on with the next tile's loads.
+    EACH_VECTOR {
+      if (IS_WHOLE(slots[k])) {
+        const u32 words[4] = {held[k].x, held[k].y, held[k].z, held[k].w};
+        EACH_UNIT *STAGE(unit, slots[k].staged[u]) = (unit)(words[WORD_OF(u)] >> SHIFT_OF(u));
+      } else if (IS_PARTIAL(slots[k])) {
+        EACH_UNIT if (slots[k].inside >> u & 1)
+          *STAGE(unit, slots[k].staged[u]) = ((const GLOBAL unit*)slots[k].address)[u];
+      }
+      slots[k].address += slots[k].step;
+    }
+    if (left > 1) { LOAD_TILE(); }
+    BARRIER();
+
+    // Stage to joined array.
+    EACH_VECTOR if (vectors[k].exists) {
+      SHARED u32* words = STAGE(u32, vectors[k].staged);
+      JOINED(bytes16, vectors[k]) = VECTOR_OF(words);
+    }
+    if (first_end.exists) JOINED(unit, first_end) = *STAGE(unit, first_end.staged);
+    EACH_FURTHER_END {
+      const Access end = end_unit(runs, joined_pitch, number);
+      if (end.exists) JOINED(unit, end) = *STAGE(unit, end.staged);
+    }
+    corner += joined_step;
+    BARRIER();
+  }
 #endif
 }

@@ -1,12 +1,6 @@
-"""Cut the joined array into tiles for the staged and blocked kernels. tile.h reads the result.
+"""Plan the staged and blocked kernels: deal the tiles to work-groups, as tile.h expects."""
 
-Rows are cut into bands, and columns into strips. A strip is several whole pieces and one tile wide,
-or one piece and several tiles wide.
-"""
-
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,152 +12,100 @@ from kernellab.kernels.concat.launch import (
     Target,
     ceil_div,
     pack_words,
+    widest_unit,
 )
+from kernellab.kernels.concat.strips import Cut, best_cut, stage_bytes
 
 _CPU_TILE_SLOTS = 1024  # 16 kB: half of a small L1 cache.
-_CACHE_LINE = 128
 
 
-@dataclass
-class _Strip:
-    first_piece: int
-    column: int
-    width: int = 0
-    tile_width: int = 0
-    slots: int = 0
-    places: list[int] = field(default_factory=list)
-
-    @property
-    def tiles(self) -> int:
-        return ceil_div(self.width, self.tile_width)
-
-    def add(self, width: int, tile_width: int, slots: int, row_slots: int) -> None:
-        self.places.append(self.slots | row_slots << 16 | self.width << 32 | tile_width << 48)
-        self.width += width
-        self.tile_width += tile_width
-        self.slots += slots
-
-
-def stage_bytes(slots: int) -> int:
-    """Room for a full tile, and for the padding that keeps its rows aligned."""
-    return slots * (VECTOR + 1) + 2 * VECTOR
+def plan_blocked(pieces: Sequence[Rows], joined: Joined) -> Launch:
+    return _launch("blocked", {}, 1, pieces, joined, best_cut(pieces, joined, _CPU_TILE_SLOTS), 1, 1)
 
 
 def plan_staged(pieces: Sequence[Rows], joined: Joined, unit: int, target: Target) -> Launch:
     slots = target.threads * target.staged_vectors
-    defines: dict[str, int | str] = {
+    cut = best_cut(pieces, joined, slots, target.band_rows)
+    tiles = ceil_div(joined.rows, cut.band_rows) * sum(strip.tiles for strip in cut.strips)
+    repeats = max(1, min(target.staged_repeats, tiles // target.least_groups))
+    defines = _needed_features(pieces, joined, cut) | {
         "THREADS": target.threads,
         "VECTORS": target.staged_vectors,
         "STAGE_BYTES": stage_bytes(slots),
         "UNIT": min(unit, 4),
     }
-    return _plan("staged", defines, target.threads, pieces, joined, slots, target.band_rows)
+    return _launch("staged", defines, target.threads, pieces, joined, cut, repeats, target.turn)
 
 
-def plan_blocked(pieces: Sequence[Rows], joined: Joined) -> Launch:
-    return _plan("blocked", {}, 1, pieces, joined, _CPU_TILE_SLOTS)
+def _needed_features(pieces: Sequence[Rows], joined: Joined, cut: Cut) -> dict[str, int | str]:
+    """The switches of staged.cl. An edge is where any run of any tile can start or end."""
+    places = [place for strip in cut.strips for place in strip.places]
+    heights = (cut.band_rows, joined.rows)
+    piece_edges = []
+    for piece, place in zip(pieces, places, strict=True):
+        piece_edges += piece.misalignment, cut.band_rows * piece.pitch
+        if place.row_slots:
+            piece_edges += piece.width, piece.pitch
+        else:
+            piece_edges += (height * piece.width for height in heights)
+
+    joined_edges = [joined.misalignment, *(strip.column for strip in cut.strips)]
+    if [strip.width == strip.tile_width == joined.pitch for strip in cut.strips] == [True]:
+        joined_edges += (height * joined.pitch for height in heights)
+    else:
+        joined_edges += joined.pitch, *(strip.width for strip in cut.strips)
+
+    longest_pitch = max(abs(joined.pitch), *(abs(piece.pitch) for piece in pieces))
+    reach = max(joined.rows * longest_pitch, pieces[-1].column + pieces[-1].width)
+    return {
+        "ROW_RUNS": any(place.row_slots for place in places),
+        "PARTIAL_SLOTS": widest_unit(piece_edges) < VECTOR,
+        "RAGGED_ENDS": widest_unit(joined_edges) < VECTOR,
+        "OFFSET": "int" if reach < 2**30 else "i64",
+    }
 
 
-def _plan(
+def _launch(
     kernel: str,
     defines: dict[str, int | str],
     threads: int,
     pieces: Sequence[Rows],
     joined: Joined,
-    slots: int,
-    forced: int = 0,
+    cut: Cut,
+    repeats: int,
+    least_turn: int,
 ) -> Launch:
-    cuts = {
-        band_rows: strips
-        for band_rows in ([min(forced, joined.rows)] if forced else _band_heights(pieces, joined.rows, slots))
-        if (strips := _cut(pieces, joined, band_rows, slots))
-    }
+    band_rows, strips = cut
+    full_bands, rows_left = divmod(joined.rows, band_rows)
+    # Bands that are `turn` apart have the same alignment, so one layout serves them all.
+    pitches = (joined.pitch, *(piece.pitch for piece in pieces))
+    turn = max(least_turn, VECTOR // widest_unit(band_rows * pitch for pitch in pitches))
+    if full_bands >= max(turn * repeats, *(strip.tiles for strip in strips)):
+        rounds, bands_left = divmod(full_bands, turn * repeats)
+        groups_down = rounds * turn + min(bands_left, turn)
+    else:
+        groups_down, turn = full_bands, 0
 
-    def cost(band_rows: int) -> float:
-        # Short runs cost partial accesses at their ends: the constant is a tile's worth of them.
-        strips = cuts[band_rows]
-        tiles = sum(strip.tiles for strip in strips)
-        runs = len(pieces) + (band_rows * tiles if tiles > 1 else 1)
-        return ceil_div(joined.rows, band_rows) * (tiles + runs * 8 / slots)
-
-    band_rows = min(cuts, key=cost)
     geometry = [piece.pitch for piece in pieces]
-    geometry += [place for strip in cuts[band_rows] for place in strip.places]
-    band_tiles = 0
-    for strip in cuts[band_rows]:
-        members = strip.first_piece << 32 | len(strip.places) << 48
-        geometry += band_tiles | members, strip.column, strip.width, strip.tile_width
-        band_tiles += strip.tiles
-    scalars = (
-        np.int64(joined.pitch),
-        np.uint64(joined.rows),
-        np.uint32(band_rows),
-        np.uint32(band_tiles),
-        np.uint32(len(cuts[band_rows])),
+    for first_slot, row_slots, column, width in (p for strip in strips for p in strip.places):
+        geometry.append(first_slot | row_slots << 16 | column << 32 | width << 48)
+    groups_across = 0
+    for strip in strips:
+        full_tiles = strip.width // strip.tile_width
+        groups = full_tiles if turn else ceil_div(full_tiles, repeats)
+        geometry += groups_across | strip.first_piece << 32 | len(strip.places) << 48, strip.column
+        geometry += strip.width, strip.tile_width, full_tiles | groups << 32
+        groups_across += groups + strip.tiles - full_tiles
+
+    counts = [band_rows, full_bands, groups_down, groups_across, len(strips), repeats, turn]
+    return Launch(
+        file=f"{kernel}.cl",
+        kernel=kernel,
+        defines=defines,
+        groups=(groups_down + bool(rows_left)) * groups_across,
+        threads=threads,
+        pieces=tuple(piece.piece for piece in pieces),
+        geometry=pack_words(geometry),
+        joined_shift=0,
+        scalars=(np.int64(joined.pitch), np.uint64(joined.rows), *np.array(counts, np.uint32)),
     )
-    groups = ceil_div(joined.rows, band_rows) * band_tiles
-    numbers = tuple(piece.piece for piece in pieces)
-    table = pack_words(geometry)
-    return Launch(f"{kernel}.cl", kernel, defines, groups, threads, numbers, table, 0, scalars)
-
-
-def _band_heights(pieces: Sequence[Rows], rows: int, slots: int) -> list[int]:
-    """Heights worth trying: those that fill a tile with whole rows, and those that make the runs
-    about as long in the pieces as in the joined array. One row always fits."""
-    width = sum(piece.width for piece in pieces)
-    heights = {1}
-    for room in (slots, slots - len(pieces)):  # A misaligned piece takes one more slot.
-        filling = room * VECTOR // width
-        heights |= {filling // VECTOR * VECTOR or filling}
-    balanced = 1 << round(math.log2(max(1, slots * VECTOR * len(pieces) / width)) / 2)
-    heights |= {balanced // 4, balanced // 2, balanced, balanced * 2}
-    return sorted({min(height, rows) for height in heights if height > 0})
-
-
-def _cut(pieces: Sequence[Rows], joined: Joined, band_rows: int, slots: int) -> list[_Strip] | None:
-    """The strips for bands of this height, or None if a tile cannot hold that many rows."""
-    room = stage_bytes(slots) - VECTOR
-
-    def fits(used_slots: int, width: int) -> bool:
-        stage_pitch = width + (joined.pitch - width) % VECTOR
-        return used_slots <= slots and band_rows * stage_pitch <= room
-
-    strips: list[_Strip] = []
-    open_strip = None
-    for number, piece in enumerate(pieces):
-        if piece.pitch == piece.width or band_rows == 1:
-            step = band_rows * piece.pitch if joined.rows > band_rows else 0
-            needed, row_slots = _slots(band_rows * piece.width, piece.misalignment, step), 0
-        else:
-            row_slots = _slots(piece.width, piece.misalignment, piece.pitch)
-            needed = band_rows * row_slots
-
-        if not (
-            open_strip
-            and open_strip.column + open_strip.width == piece.column
-            and fits(open_strip.slots + needed, open_strip.width + piece.width)
-        ):
-            open_strip = _Strip(number, piece.column)
-            strips.append(open_strip)
-        if fits(needed, piece.width) or open_strip.places:
-            open_strip.add(piece.width, piece.width, needed, row_slots)
-            continue
-
-        # Too wide for one tile. A tile's last stretch may need a stage row 15 bytes longer.
-        step = piece.pitch if joined.rows > 1 else 0
-        spare = _slots(VECTOR, piece.misalignment, step) - 1
-        widest = min(slots // band_rows - spare, room // band_rows // VECTOR - 1) * VECTOR
-        if widest <= 0:
-            return None
-        even = ceil_div(piece.width, ceil_div(piece.width, widest))
-        tile_width = min(widest, ceil_div(even, _CACHE_LINE) * _CACHE_LINE)
-        row_slots = tile_width // VECTOR + spare
-        open_strip.add(piece.width, tile_width, band_rows * row_slots, row_slots)
-        open_strip = None
-    return strips
-
-
-def _slots(length: int, misalignment: int, step: int) -> int:
-    """The most aligned vectors that a run can touch, if it starts any number of steps on."""
-    period = math.gcd(step, VECTOR)
-    return ceil_div(VECTOR - period + misalignment % period + length, VECTOR)

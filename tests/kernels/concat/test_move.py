@@ -23,7 +23,7 @@ def check_move(device, pieces, joined, split, axis=1, **settings):
     hosts = [*pieces, joined]
     roots = [device.put(root_of(host).reshape(-1).view(np.uint8)) for host in hosts]
     *views, joined_view = (mirror_view(device, *pair) for pair in zip(hosts, roots, strict=True))
-    target = target_of(device, split)._replace(**{"is_cpu": False, **settings})
+    target = target_of(device, split)._replace(**{"is_cpu": False, "least_groups": 1, **settings})
     with device.logged_launches() as launches:
         move(device, views, joined_view, axis, target)
 
@@ -45,9 +45,10 @@ def dense(rows, widths):
     ("rows", "widths", "kernel"),
     [
         (1, [4800, 1600, 16], "direct"),
-        (19, [64, 64, 64], "direct"),
-        (21, [48, 160, 16], "direct"),
-        (150, [4] * 9, "staged"),
+        (5, [640, 640, 640], "direct"),
+        (7, [48, 1600, 16], "direct"),
+        (90, [48, 160, 16], "staged"),
+        (750, [4] * 9, "staged"),
         (37, [2, 254, 30, 6, 700, 18], "staged"),
         (5, [1, 4099, 3, 17], "staged"),
         (1, [3, 20001, 5], "staged"),
@@ -87,8 +88,8 @@ def test_strided_pieces_leave_the_others_on_the_fast_kernel(device, split, dtype
 @given(data=st.data())
 def test_any_rows(device, split, is_cpu, data):
     unit = data.draw(st.sampled_from([1, 2, 4, 16]))
-    rows = data.draw(st.sampled_from([1, 2, 3, 16, 17, 67, 300]))
-    width = st.integers(1, 4) | st.integers(1, 70) | st.integers(1, 40000 // unit // rows + 1)
+    rows = data.draw(st.sampled_from([1, 2, 3, 16, 17, 67, 300, 2001]))
+    width = st.integers(1, 4) | st.integers(1, 70) | st.integers(1, 90000 // unit // rows + 1)
     gap = st.sampled_from([0, 0, 0, 1, 3]).map(lambda units: units * unit)
     widths = [each * unit for each in data.draw(st.lists(width, min_size=1, max_size=8))]
     *pieces, joined = (

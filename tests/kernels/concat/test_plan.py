@@ -39,9 +39,9 @@ def test_each_piece_is_moved_once_and_each_table_fits(target, count, widths):
 @pytest.mark.parametrize("target", [CUDA, CPU])
 def test_two_billion_bytes_and_three_more(target):
     (launch,) = plan_dense(1, [2**31, 3], 1, target)
-    strips = np.frombuffer(launch.geometry, np.uint64)[4:].reshape(2, 4).tolist()
+    strips = np.frombuffer(launch.geometry, np.uint64)[4:].reshape(2, 5).tolist()
     assert [strip[1:3] for strip in strips] == [[0, 2**31], [2**31, 3]]
-    assert launch.groups == -(-(2**31) // strips[0][3]) + 1
+    assert strips[0][4] % 2**32 == 2**31 // strips[0][3]
 
 
 def test_indices_widen_only_when_they_must():
@@ -53,7 +53,7 @@ def test_indices_widen_only_when_they_must():
 
 
 def test_equal_widths_need_no_geometry():
-    (launch,) = plan_dense(64, [32] * 10, 4)
+    (launch,) = plan_dense(64, [320] * 10, 4)
     assert (launch.kernel, launch.geometry) == ("direct", b"")
 
 
@@ -61,4 +61,4 @@ def test_one_odd_input_leaves_the_tiles_of_the_others_full():
     (launch,) = plan_dense(1000, [1, 50000, 50000], 1)
     tile_bytes = launch.threads * launch.defines["VECTORS"] * 16
     assert launch.kernel == "staged"
-    assert 100001 * 1000 / launch.groups > 0.75 * tile_bytes
+    assert 100001 * 1000 / launch.groups / CUDA.staged_repeats > 0.75 * tile_bytes

@@ -85,7 +85,7 @@ def test_widths_and_addresses_that_forbid_wide_moves(device, shift):
 AROUND_LIMITS = sorted({n + d for n in (*BUFFER_COUNTS, *TABLE_SIZES) for d in (0, 1)} | {5000})
 
 
-@pytest.mark.parametrize("width", [1, 16], ids=["one element", "whole vectors"])
+@pytest.mark.parametrize("width", [1, 128], ids=["one element", "whole vectors"])
 @pytest.mark.parametrize("count", AROUND_LIMITS)
 def test_many_inputs_arrive_in_order(device, count, width):
     host = np.arange(count * width, dtype=np.int32)

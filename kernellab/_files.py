@@ -3,6 +3,8 @@
 import uuid
 from pathlib import Path
 
+SIZES = ("quick", "full")
+"""The sizes at which the bundled case lists come."""
 _PACKAGE = Path(__file__).resolve().parent
 
 

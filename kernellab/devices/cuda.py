@@ -75,7 +75,9 @@ class CudaDevice(Device):
         facts = runtime.getDeviceProperties(index)
         capability = (facts["major"], facts["minor"])
         supported = runtime.driverGetVersion()
-        large_parameters = capability >= (7, 0) and supported >= 12010 and nvrtc.version() >= (12, 1)
+        large_parameters = (
+            capability >= (7, 0) and supported >= 12010 and nvrtc.version() >= (12, 1)
+        )
         info = Info(
             name=facts["name"].decode(),
             runtime="CUDA, NVRTC {}.{}".format(*nvrtc.version()),
@@ -97,7 +99,9 @@ class CudaDevice(Device):
         self.threads_per_unit: int = facts["maxThreadsPerMultiProcessor"]
 
     def activate(self) -> AbstractContextManager[Any]:
-        return _ALREADY_CURRENT if runtime.getDevice() == self.index else cupy.cuda.Device(self.index)
+        return (
+            _ALREADY_CURRENT if runtime.getDevice() == self.index else cupy.cuda.Device(self.index)
+        )
 
     def view(self, array: Any) -> View:
         pointer = array.data

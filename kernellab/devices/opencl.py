@@ -118,7 +118,9 @@ class OpenCLDevice(Device):
         number = hardware().index(queue.device) if queue.device in hardware() else "other"
         super().__init__(f"opencl:{number}", _read_info(queue))
         self.queue = queue
-        self.program = functools.cache(functools.partial(build_program, queue.context, queue.device))
+        self.program = functools.cache(
+            functools.partial(build_program, queue.context, queue.device)
+        )
         self._pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))
         self._allocator = self._pool
         self._uploads: deque[Any] = deque()

@@ -21,7 +21,9 @@ def build_program(context: Any, device: Any, source: Source) -> tuple[Any, Binar
         try:
             return _built(cl.Program(context, text), device, options)
         except cl.Error as error:
-            raise CompileError(source.name, device.name, _compiler_words(str(error), source)) from None
+            raise CompileError(
+                source.name, device.name, _compiler_words(str(error), source)
+            ) from None
 
     # PoCL keeps its own cache, and would compile every kernel once more to hand out a binary.
     if platform.name == "Portable Computing Language":

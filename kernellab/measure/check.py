@@ -160,7 +160,9 @@ class Checker:
                 array = np.ndarray(expected.shape, dtype, block, _GUARD_BYTES, strides)
             else:
                 block = self._device.empty((size,), np.uint8)
-                view = View(block.memory, block.offset + _GUARD_BYTES, expected.shape, strides, dtype)
+                view = View(
+                    block.memory, block.offset + _GUARD_BYTES, expected.shape, strides, dtype
+                )
                 array = self._device.array(self._device.window(view) if view.nbytes else view)
             outputs.blocks.append(block)
             outputs.arrays.append(array)
@@ -202,7 +204,9 @@ class Checker:
                 view, expected = view_of(self._device, result), self._expected_on_device[number]
                 if view[2:] == expected[2:] and view.dtype == self._dtypes[number]:
                     comparable[number] = view, expected
-        differ = dict(zip(comparable, which_differ(self._device, [*comparable.values()]), strict=True))
+        differ = dict(
+            zip(comparable, which_differ(self._device, [*comparable.values()]), strict=True)
+        )
         errors = [
             self._require_close(number, to_numpy(result), poison)
             for number, result in enumerate(results)

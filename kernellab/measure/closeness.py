@@ -30,7 +30,9 @@ def epsilon_of(dtype: np.dtype[Any]) -> float | None:
         return None
 
 
-def judge(actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance, poison: int) -> Closeness:
+def judge(
+    actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance, poison: int
+) -> Closeness:
     shape, actual, expected = actual.shape, actual.reshape(-1), expected.reshape(-1)
     epsilon = epsilon_of(actual.dtype)
     max_error = 0.0

@@ -75,21 +75,27 @@ def compare(
         checker = Checker(place, tuple(args), reference, Tolerance(rtol, atol), out_dtype)
         for name, variant in variants.items():
             try:
-                checked = checker.check(variant if isinstance(variant, Variant) else Variant(variant))
+                checked = checker.check(
+                    variant if isinstance(variant, Variant) else Variant(variant)
+                )
             except Exception as error:
                 rows[name] = _refused(name, error)
                 continue
             facts = {"first_call_us": checked.first_call_us, "max_error": checked.max_error}
             facts |= explain(checked.launches, instructions or {})
             rows[name] = Row(name, "ok", is_on_host=checked.is_on_host, facts=facts)
-            entries.append(Entry(name, checked.work, [CALL, *([] if checked.is_on_host else gated)]))
+            entries.append(
+                Entry(name, checked.work, [CALL, *([] if checked.is_on_host else gated)])
+            )
         del checker
 
         if entries:
             for name, work in ceiling_work(place, int(nbytes or 0)).items():
                 entries.append(Entry(name, work, [*gated] or [CALL], is_ceiling=True))
         cold = cache == "cold"
-        outcome = run_rounds(timer_of(place), entries, cold=cold, band=band, budget=budget, seed=seed)
+        outcome = run_rounds(
+            timer_of(place), entries, cold=cold, band=band, budget=budget, seed=seed
+        )
         fma_us = flops / fma_flops_per_us(place) if flops and not vendor else None
 
     rows |= {entry.name: _refused(entry.name, entry.error) for entry in entries if entry.error}

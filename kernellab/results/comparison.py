@@ -1,6 +1,7 @@
 """What `kl.compare` returns."""
 
 import functools
+import html
 import statistics
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -83,11 +84,11 @@ class Comparison:
 
     def speedup(self, variant: str, over: str, *, metric: str | None = None) -> Speedup:
         """How many times faster `variant` is: by device time if both have one, else call time."""
-        for name in (variant, over):
-            if name not in self.rows and name not in CEILINGS:
-                raise KeyError(f"no variant is named {name!r}; there are {list(self.rows)}")
-            if name in self.rows and (row := self.rows[name]).status != "ok":
-                raise ValueError(f"{name!r} has no time, as it is {row.status}: {row.reason}")
+        for row in map(self.row, (variant, over)):
+            if row.status != "ok":
+                raise ValueError(
+                    f"{row.variant!r} has no time, as it is {row.status}: {row.reason}"
+                )
         if metric not in (None, DEVICE, CALL):
             raise ValueError(f"metric must be {DEVICE!r} or {CALL!r}, not {metric!r}")
         if metric is None:
@@ -110,6 +111,11 @@ class Comparison:
         from kernellab.results.plots import plot_times
 
         return plot_times({title: self}, metric)
+
+    def row(self, variant: str) -> Row:
+        if variant not in self.rows:
+            raise KeyError(f"no variant is named {variant!r}; there are {list(self.rows)}")
+        return self.rows[variant]
 
     def metric_of(self, variant: str) -> str:
         return DEVICE if (variant, DEVICE) in self._rounds else CALL
@@ -138,7 +144,11 @@ class Comparison:
 
     def _record(self, row: Row) -> dict[str, Any]:
         conditions = self.conditions
-        record: dict[str, Any] = {"variant": row.variant, "status": row.status, "reason": row.reason}
+        record: dict[str, Any] = {
+            "variant": row.variant,
+            "status": row.status,
+            "reason": row.reason,
+        }
         if row.status != "ok":
             return record | {"note": ""}
         metric = self.metric_of(row.variant)
@@ -180,4 +190,5 @@ class Comparison:
         from kernellab.results.plots import inline_image
 
         table = readable(self.frame).to_html(index=False, border=0)
-        return table + (inline_image(self.plot()) if self._rounds else "")
+        table += f"<p><small>{html.escape(self.caption())}</small></p>"
+        return table + (inline_image(self.plot(), "Median times") if self._rounds else "")

@@ -16,7 +16,10 @@ KERNEL void scale(ARRAY(x), float factor) {
 
 @pytest.mark.parametrize("faulty", ["kernel.cl", "helper.h"])
 def test_a_compile_error_names_file_line_and_cause(device, tmp_path, faulty):
-    texts = {"helper.h": "// one\n// two\n", "kernel.cl": '#include "dialect.h"\n#include "helper.h"\n'}
+    texts = {
+        "helper.h": "// one\n// two\n",
+        "kernel.cl": '#include "dialect.h"\n#include "helper.h"\n',
+    }
     texts[faulty] += "KERNEL void f(u32 n) { n = no_such_name; }\n"
     for name, text in texts.items():
         (tmp_path / name).write_text(text)
@@ -66,7 +69,11 @@ def test_a_kernel_can_follow_an_address(device):
     device.kernel(PROBES, "follow_address")(1, 1, np.uint64(address), *device.pointer(out))
     assert device.get(out).tolist() == [7]
     device.kernel(PROBES, "read_address")(
-        1, 1, *device.pointer(values), *device.pointer(table := device.empty((1,), "u8")), np.uint32(0)
+        1,
+        1,
+        *device.pointer(values),
+        *device.pointer(table := device.empty((1,), "u8")),
+        np.uint32(0),
     )
     assert device.get(table).tolist() == [address - 8]
 
@@ -93,7 +100,9 @@ ptxas info    : Used 19 registers, used 1 barriers, 4096 bytes smem
     assert from_ptxas_log("", "f") == Resources()
 
 
-@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:40], lambda b: b[:35] + b"?" + b[36:]])
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"", lambda b: b[:40], lambda b: b[:35] + b"?" + b[36:]]
+)
 def test_the_cache_serves_until_it_is_damaged(tmp_path, monkeypatch, damage):
     monkeypatch.setenv("KERNELLAB_CACHE", str(tmp_path))
     first, second = cache.Binary(b"code", "log", "ptx"), cache.Binary(b"again", "", "")

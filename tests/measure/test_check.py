@@ -84,7 +84,9 @@ def test_a_variant_that_works_only_once(device, host):
         if not calls:
             calls.append(doubling(device)(x, out))
 
-    assert rows_of({"lazy": lazy}, (device.asarray(host),), lambda x: 2 * x).status.item() == "wrong"
+    assert (
+        rows_of({"lazy": lazy}, (device.asarray(host),), lambda x: 2 * x).status.item() == "wrong"
+    )
 
 
 def test_faults_on_the_host(host):

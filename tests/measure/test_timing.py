@@ -112,7 +112,9 @@ def test_a_result_above_its_ceiling_is_flagged(device):
 
 
 def test_the_fma_rate_binds_arithmetic(device):
-    row = measure(device, {"idle": lambda: empty_launch(device)}, nbytes=64, flops=1e12).frame.iloc[0]
+    row = measure(device, {"idle": lambda: empty_launch(device)}, nbytes=64, flops=1e12).frame.iloc[
+        0
+    ]
     assert (row.ceiling, row.ceiling_us) == ("FMA rate", 1e12 / ceilings.fma_flops_per_us(device))
 
 
@@ -140,7 +142,9 @@ def test_the_harness_kernels(device):
 def test_one_differing_byte_is_found_at_any_alignment(device, where):
     one, other = device.put(np.zeros(100, np.uint8)), np.zeros(100, np.uint8)
     other[where + 1] = 1
-    shifted = [view._replace(offset=view.offset + 1, shape=(99,)) for view in (one, device.put(other))]
+    shifted = [
+        view._replace(offset=view.offset + 1, shape=(99,)) for view in (one, device.put(other))
+    ]
     assert tools.which_differ(device, [(one, device.put(other)), tuple(shifted)]) == [True, True]
 
 

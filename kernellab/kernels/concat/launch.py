@@ -11,7 +11,7 @@ VECTOR = 16
 
 
 class Target(NamedTuple):
-    """What a plan needs to know of a device, and the settings tuned for its kind."""
+    """The direction, and what a plan needs to know of the device."""
 
     split: bool = False
     is_cpu: bool = False
@@ -20,14 +20,8 @@ class Target(NamedTuple):
     buffers: bool = False
     """Each piece is a buffer argument, because the device does not promise addresses."""
     threads: int = 256
-    direct_min_width: int = 512
-    """Pieces that are narrower on average, in bytes, are faster through the stage."""
-    staged_vectors: int = 2
-    staged_repeats: int = 4
     least_groups: int = 1024
     """Enough work-groups to keep the device busy."""
-    band_rows: int = 0
-    turn: int = 1
 
 
 class Layout(NamedTuple):

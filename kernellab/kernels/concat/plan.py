@@ -26,6 +26,7 @@ from kernellab.kernels.concat.launch import (
 # A kernel is compiled for each table size, so there are few.
 TABLE_SIZES = (32, 128, 496, 1024, 2048, 4080)
 BUFFER_COUNTS = (8, 32, 112)
+_DIRECT_WIDTH = 256  # Pieces that are narrower on average, in bytes, are faster through the stage.
 _MAX_PIECES = 2**16 - 1  # A strip's fields are 16 bits wide.
 
 Piece = TypeVar("Piece")
@@ -90,7 +91,7 @@ def _plan_rows(joined: Joined, target: Target, pieces: Sequence[Rows]) -> Launch
     unit = widest_unit(numbers)
     width = sum(piece.width for piece in pieces)
     has_gaps = pieces[-1].column + pieces[-1].width - pieces[0].column > width
-    if unit == VECTOR and not has_gaps and width >= target.direct_min_width * len(pieces):
+    if unit == VECTOR and not has_gaps and width >= _DIRECT_WIDTH * len(pieces):
         return _plan_direct(pieces, joined, width // VECTOR, target)
     return tiles.plan_staged(pieces, joined, unit, target)
 
@@ -113,7 +114,15 @@ def _plan_direct(pieces: Sequence[Rows], joined: Joined, columns: int, target: T
     numbers = tuple(piece.piece for piece in pieces)
     table = b"" if alike else pack_words(geometry)
     return Launch(
-        "direct.cl", "direct", defines, groups, target.threads, numbers, table, first.column, scalars
+        "direct.cl",
+        "direct",
+        defines,
+        groups,
+        target.threads,
+        numbers,
+        table,
+        first.column,
+        scalars,
     )
 
 

@@ -34,7 +34,8 @@ KERNEL void one_launch(ARRAY(joined), index rows, index columns, index equal_wid
     const index first = piece * equal_width, width = equal_width;
 #else
     int piece = 0;
-    while (table.ends[piece] <= column) ++piece;
+    UNROLL for (int step = CAPACITY / 2; step; step /= 2)
+      if (table.ends[piece + step - 1] <= column) piece += step;
     const index first = piece ? table.ends[piece - 1] : 0, width = table.ends[piece] - first;
 #endif
     // [end]

@@ -55,13 +55,15 @@ def stage_bytes(slots: int) -> int:
     return slots * (VECTOR + 1) + 2 * VECTOR
 
 
-def best_cut(pieces: Sequence[Rows], joined: Joined, slots: int, forced: int = 0) -> Cut:
+def best_cut(pieces: Sequence[Rows], joined: Joined, slots: int) -> Cut:
     def cost(cut: Cut) -> float:
         tiles = sum(strip.tiles for strip in cut.strips)
         runs = len(pieces) + (cut.band_rows * tiles if tiles > 1 else 1)
-        return ceil_div(joined.rows, cut.band_rows) * (tiles * slots + runs * _SLOTS_WASTED_BY_A_RUN)
+        return ceil_div(joined.rows, cut.band_rows) * (
+            tiles * slots + runs * _SLOTS_WASTED_BY_A_RUN
+        )
 
-    heights = [min(forced, joined.rows)] if forced else _band_heights(pieces, joined.rows, slots)
+    heights = _band_heights(pieces, joined.rows, slots)
     cuts = (Cut(height, _strips(pieces, joined, height, slots)) for height in heights)
     return min((cut for cut in cuts if cut.strips), key=cost)
 

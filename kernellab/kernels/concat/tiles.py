@@ -17,24 +17,29 @@ from kernellab.kernels.concat.launch import (
 from kernellab.kernels.concat.strips import Cut, best_cut, stage_bytes
 
 _CPU_TILE_SLOTS = 1024  # 16 kB: half of a small L1 cache.
+# These three are the best of a sweep on an H100. By the unit's size: a smaller unit has more
+# places to work out and to keep, so it wants more tiles a work-group and smaller work-groups.
+_VECTORS = 2
+_THREADS_AND_REPEATS = {1: (128, 4), 2: (256, 4), 4: (256, 2)}
+_TURN = 32
 
 
 def plan_blocked(pieces: Sequence[Rows], joined: Joined) -> Launch:
-    return _launch("blocked", {}, 1, pieces, joined, best_cut(pieces, joined, _CPU_TILE_SLOTS), 1, 1)
+    return _launch("blocked", {}, 1, pieces, joined, best_cut(pieces, joined, _CPU_TILE_SLOTS), 1)
 
 
 def plan_staged(pieces: Sequence[Rows], joined: Joined, unit: int, target: Target) -> Launch:
-    slots = target.threads * target.staged_vectors
-    cut = best_cut(pieces, joined, slots, target.band_rows)
+    unit = min(unit, 4)
+    threads, repeats = _THREADS_AND_REPEATS[unit]
+    threads = min(threads, target.threads)
+    slots = threads * _VECTORS
+    cut = best_cut(pieces, joined, slots)
     tiles = ceil_div(joined.rows, cut.band_rows) * sum(strip.tiles for strip in cut.strips)
-    repeats = max(1, min(target.staged_repeats, tiles // target.least_groups))
-    defines = _needed_features(pieces, joined, cut) | {
-        "THREADS": target.threads,
-        "VECTORS": target.staged_vectors,
-        "STAGE_BYTES": stage_bytes(slots),
-        "UNIT": min(unit, 4),
-    }
-    return _launch("staged", defines, target.threads, pieces, joined, cut, repeats, target.turn)
+    repeats = max(1, min(repeats, tiles // target.least_groups))
+    defines = _needed_features(pieces, joined, cut)
+    defines |= {"THREADS": threads, "VECTORS": _VECTORS, "UNIT": unit}
+    defines["STAGE_BYTES"] = stage_bytes(slots)
+    return _launch("staged", defines, threads, pieces, joined, cut, repeats)
 
 
 def _needed_features(pieces: Sequence[Rows], joined: Joined, cut: Cut) -> dict[str, int | str]:
@@ -73,13 +78,14 @@ def _launch(
     joined: Joined,
     cut: Cut,
     repeats: int,
-    least_turn: int,
 ) -> Launch:
     band_rows, strips = cut
     full_bands, rows_left = divmod(joined.rows, band_rows)
     # Bands that are `turn` apart have the same alignment, so one layout serves them all.
     pitches = (joined.pitch, *(piece.pitch for piece in pieces))
-    turn = max(least_turn, VECTOR // widest_unit(band_rows * pitch for pitch in pitches))
+    turn = VECTOR // widest_unit(band_rows * pitch for pitch in pitches)
+    if full_bands >= _TURN * repeats:
+        turn = _TURN
     if full_bands >= max(turn * repeats, *(strip.tiles for strip in strips)):
         rounds, bands_left = divmod(full_bands, turn * repeats)
         groups_down = rounds * turn + min(bands_left, turn)

@@ -63,7 +63,13 @@ class Stepwise:
         return out
 
     def _launch_each(
-        self, device: Device, pieces: list[View], joined: View, rows: int, widths: list[int], move: int
+        self,
+        device: Device,
+        pieces: list[View],
+        joined: View,
+        rows: int,
+        widths: list[int],
+        move: int,
     ) -> None:
         kernel = self._kernel(device, "one_input", move, 1)
         starts = itertools.accumulate(widths, initial=0)
@@ -74,7 +80,13 @@ class Stepwise:
             kernel(groups, self.threads, *device.pointer(part), *device.pointer(piece), *sizes)
 
     def _launch_once(
-        self, device: Device, pieces: list[View], joined: View, rows: int, widths: list[int], move: int
+        self,
+        device: Device,
+        pieces: list[View],
+        joined: View,
+        rows: int,
+        widths: list[int],
+        move: int,
     ) -> None:
         index = np.dtype(f"int{self.index_bits}")
         capacity = max(4, 1 << (len(pieces) - 1).bit_length())
@@ -84,6 +96,7 @@ class Stepwise:
         if self.table != "device memory" and table.nbytes + 64 > device.info.parameter_bytes:
             raise Unavailable(f"a table of {table.nbytes} bytes is too large to pass by value")
         table["addresses"][0, : len(pieces)] = device.addresses(pieces)
+        table["ends"] = sum(widths)
         table["ends"][0, : len(pieces)] = list(itertools.accumulate(widths))
 
         kernel = self._kernel(device, "one_launch", move, capacity)

@@ -61,4 +61,4 @@ def test_one_odd_input_leaves_the_tiles_of_the_others_full():
     (launch,) = plan_dense(1000, [1, 50000, 50000], 1)
     tile_bytes = launch.threads * launch.defines["VECTORS"] * 16
     assert launch.kernel == "staged"
-    assert 100001 * 1000 / launch.groups / CUDA.staged_repeats > 0.75 * tile_bytes
+    assert 100001 * 1000 / launch.groups / 4 > 0.75 * tile_bytes

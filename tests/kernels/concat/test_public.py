@@ -92,7 +92,9 @@ def test_many_inputs_arrive_in_order(device, count, width):
     pieces = [device.asarray(piece) for piece in np.split(host, count)]
     joined = kl.concat(pieces)
     assert_same_bits(joined, host)
-    assert_same_bits(kl.concat(kl.split(joined, count)[::-1]), host.reshape(count, -1)[::-1].ravel())
+    assert_same_bits(
+        kl.concat(kl.split(joined, count)[::-1]), host.reshape(count, -1)[::-1].ravel()
+    )
 
 
 @pytest.mark.big
@@ -126,7 +128,11 @@ def test_out_may_overlap_an_input(device):
 
 
 def test_axis_none_flattens(device):
-    hosts = [random_bits((3, 4), np.int16).T, random_bits((), np.int16), random_bits((5,), np.int16)]
+    hosts = [
+        random_bits((3, 4), np.int16).T,
+        random_bits((), np.int16),
+        random_bits((5,), np.int16),
+    ]
     joined = kl.concat([device.asarray(host) for host in hosts], axis=None)
     assert_same_bits(joined, np.concatenate(hosts, axis=None))
 

@@ -1,0 +1,219 @@
+"""`Experiment`: collects what a notebook measures, and saves it in the notebook's folder."""
+
+import datetime
+import html
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from kernellab._files import SIZES, bundled, write_whole
+from kernellab.devices import discovery
+from kernellab.experiment.cases import read_data, select_cases
+from kernellab.experiment.display import Shown, excerpt, shown_table
+from kernellab.experiment.standings import standings
+from kernellab.measure.compare import compare
+from kernellab.results import folder, plots, provenance
+from kernellab.results.claims import judge_claim, readable_claims
+from kernellab.results.comparison import Comparison
+from kernellab.results.estimates import DEVICE
+
+_BUDGET_SECONDS = {"quick": 0.5, "full": 1.5}
+
+
+class Experiment:
+    """Running a cell again replaces what it recorded. Nothing is written until `finish`."""
+
+    excerpt = staticmethod(excerpt)
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        source: str = "",
+        device: str | None = None,
+        size: str = "quick",
+        out: str | Path | None = None,
+        seed: int = 0,
+    ) -> None:
+        if size not in SIZES:
+            raise ValueError(f"size must be 'quick' or 'full', not {size!r}")
+        self.device = discovery.device(device)
+        self._name, self._source, self._size, self._seed = name, source, size, seed
+        self._out = Path(str(out)).expanduser().resolve() if out else None
+        self._started = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        self._comparisons: dict[str, Comparison] = {}
+        self._claims: dict[tuple[str, ...], dict[str, Any]] = {}
+        self._figures: dict[str, bytes] = {}
+        self._tables: dict[str, pd.DataFrame] = {}
+
+    def __repr__(self) -> str:
+        return (
+            f"{self._name}, {self._size} size, on {self.device.name} ({self.device.info.runtime})"
+        )
+
+    def cases(self, use: str, only: Sequence[str] | str = ()) -> dict[str, SimpleNamespace]:
+        """This size's rows of data/<name>_cases.csv, by name. The columns are text attributes."""
+        return select_cases(self._name, self._size, use, only)
+
+    def compare(self, case: str, *args: Any, **options: Any) -> Comparison:
+        """`kl.compare` on this device, recorded under the case's name."""
+        print(f"measuring {case}", flush=True)
+        defaults = {
+            "device": self.device,
+            "seed": self._seed,
+            "budget": _BUDGET_SECONDS[self._size],
+        }
+        self._comparisons[case] = compare(*args, **defaults | options)
+        return self._comparisons[case]
+
+    def claim(
+        self,
+        text: str,
+        result: Comparison,
+        variant: str,
+        *,
+        over: str,
+        metric: str = DEVICE,
+        published: tuple[str, str] | None = None,
+        source: str | None = None,
+    ) -> Shown:
+        """Judge the claim that `variant` needs less of the metric than `over`.
+
+        `published` names the figures for `over` and `variant` in data/<name>_published.csv.
+        Gives the finding for every pair and case under this text so far.
+        """
+        case = self._case_of(result)
+        judge_claim(result, variant, over, metric)  # A wrong name is an error in this cell.
+        claim = {"case": case, "claim": text, "source": self._source if source is None else source}
+        claim |= {"variant": variant, "over": over, "metric": metric}
+        if published:
+            figures = {row["figure"]: row for row in read_data(f"{self._name}_published")}
+            before, after = (figures[figure] for figure in published)
+            note = f"{before['value']} → {after['value']} {after['unit']}, {after['device']}"
+            claim["published"] = float(before["value"]) / float(after["value"])
+            claim["published_note"] = note
+        self._claims[text, case, variant, over, metric] = claim
+        claims = self._judged_claims()
+        return shown_table(readable_claims(claims[claims["claim"] == text]))
+
+    def figure(self, caption: str, figure: Figure) -> Shown:
+        """Put a figure in the report."""
+        self._figures[caption] = plots.as_svg(figure)
+        return Shown(caption, f"{plots.inline_image(figure, caption)}<p>{html.escape(caption)}</p>")
+
+    def plot(self, caption: str, results: Sequence[Comparison], metric: str | None = None) -> Shown:
+        """Put the standard figure of these comparisons in the report."""
+        panels = {self._case_of(result): result for result in results}
+        return self.figure(caption, plots.plot_times(panels, metric))
+
+    def table(self, caption: str, table: pd.DataFrame) -> Shown:
+        """Put a table in the report and the summary."""
+        self._tables[caption] = table
+        return shown_table(table)
+
+    def standings(
+        self,
+        caption: str,
+        results: Mapping[str, Comparison],
+        ours: str,
+        targets: Mapping[str, Any] | None = None,
+    ) -> Shown:
+        """Put in the report how `ours` fares against the best other variant of each case."""
+        return self.table(caption, standings(results, ours, targets or {}))
+
+    def finish(self) -> Shown:
+        """Save everything, and give the verdicts."""
+        claims = self._judged_claims()
+        shown = shown_table(readable_claims(claims))
+        if (claims["unit"] == "µs").any():
+            caption = "The claims about time: how many times faster the claimed winner is."
+            self._figures = {caption: b""} | self._figures
+            shown = Shown(
+                shown.text, shown.markup + self.figure(caption, plots.plot_claims(claims)).markup
+            )
+        self._out = self._out or folder.new_run_folder(_reports_folder()) / _slug(self._name)
+        self._save(self._out, claims)
+        return shown
+
+    def _case_of(self, result: Comparison) -> str:
+        for case, recorded in self._comparisons.items():
+            if recorded is result:
+                return case
+        raise ValueError("that result did not come from this experiment's compare()")
+
+    def _judged_claims(self) -> pd.DataFrame:
+        """Judged afresh, so that a case that was measured again leaves no stale verdict."""
+        rows = [
+            claim | judge_claim(result, variant, over, metric)
+            for (_, case, variant, over, metric), claim in self._claims.items()
+            if {variant, over} <= (result := self._comparisons[case]).rows.keys()
+        ]
+        return pd.DataFrame(rows, columns=folder.CLAIM_COLUMNS).assign(experiment=self._name)
+
+    def _stacked(self, part: str) -> pd.DataFrame:
+        tables = {case: getattr(result, part) for case, result in self._comparisons.items()}
+        if not tables:
+            return pd.DataFrame(columns=["case"])
+        return pd.concat(tables, names=["case", None]).reset_index(level=0).reset_index(drop=True)
+
+    def _save(self, out: Path, claims: pd.DataFrame) -> None:
+        (out / folder.EXPERIMENT_FILE).unlink(missing_ok=True)
+        results = self._stacked("frame").assign(experiment=self._name)
+        results = results.reindex(columns=list(dict.fromkeys([*folder.RESULT_COLUMNS, *results])))
+        for name, table in (("results", results), ("claims", claims)):
+            table = table.assign(reason=table["reason"].map(provenance.anonymous))
+            folder.write_csv(out / f"{name}.csv", table)
+        folder.write_csv(out / "samples.csv", self._stacked("samples"))
+        folder.write_csv(out / "clocks.csv", clocks := self._stacked("clocks"))
+        figures = []
+        for number, (caption, svg) in enumerate(self._figures.items(), start=1):
+            figures.append({"file": f"figures/{number}-{_slug(caption)}.svg", "caption": caption})
+            write_whole(out / figures[-1]["file"], svg)
+        record = {
+            "name": self._name,
+            "source": self._source,
+            "started": self._started,
+            "versions": provenance.versions(),
+            "commit": provenance.commit(),
+            "device": self.device.describe(),
+            "driver": self.device.info.driver,
+            "clocks": _clock_ranges(clocks),
+            "parameters": {"device": self.device.id, "size": self._size, "seed": self._seed},
+            "seed": self._seed,
+            "figures": figures,
+            "tables": [
+                {
+                    "caption": caption,
+                    "columns": [*map(str, table)],
+                    "rows": table.astype(str).fillna("").to_numpy().tolist(),
+                }
+                for caption, table in self._tables.items()
+            ],
+        }
+        folder.write_json(out / folder.EXPERIMENT_FILE, record)
+        print(f"saved in {out}")
+
+
+def _reports_folder() -> Path:
+    # Jupyter starts a notebook in its own folder; reports/ is beside that one.
+    here = Path.cwd().resolve()
+    return (here.parent if here == bundled("notebooks") else here) / "reports"
+
+
+def _slug(text: str) -> str:
+    return "-".join(re.findall(r"\w+", text.lower())[:4])[:48] or "unnamed"
+
+
+def _clock_ranges(clocks: pd.DataFrame) -> dict[str, Any] | None:
+    if "core_mhz" not in clocks or clocks["core_mhz"].isna().all():
+        return None
+    ranges = {
+        name: [int(clocks[name].min()), int(clocks[name].max())]
+        for name in ("core_mhz", "memory_mhz")
+    }
+    return ranges | {"throttle": sorted(set(clocks["throttle"].dropna()) - {""})}

@@ -1,0 +1,61 @@
+"""CuPy and PyTorch as variants. Where one cannot run beside ours, it is listed as unavailable."""
+
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+from kernellab.devices.base import Device
+from kernellab.devices.errors import Unavailable
+from kernellab.measure.variant import Variant
+
+Call = Callable[..., Any]
+
+
+def unavailable(reason: str) -> Variant:
+    def refuse(*args: Any) -> None:
+        raise Unavailable(reason)
+
+    return Variant(refuse)
+
+
+def cupy_peer(device: Device, make: Callable[[Any], Call]) -> Variant:
+    """`make` gets the cupy module and returns the callable."""
+    if not device.id.startswith("cuda"):
+        return unavailable("CuPy needs a CUDA device")
+    import cupy
+
+    return Variant(make(cupy))
+
+
+def torch_peer(device: Device, make: Callable[[Any], Call]) -> Variant:
+    """`make` gets the torch module and returns the callable."""
+    if importlib.util.find_spec("torch") is None:
+        return unavailable("PyTorch is not installed (the peers extra)")
+    import torch
+
+    if device.info.is_cpu:
+        return Variant(make(torch), host=True, convert=torch.from_numpy)
+    if not device.id.startswith("cuda"):
+        return unavailable("PyTorch cannot use an OpenCL queue")
+    if not torch.cuda.is_available():
+        return unavailable("this PyTorch cannot use CUDA")
+    return Variant(make(torch), convert=torch.from_dlpack)
+
+
+def compiled_peer(device: Device, make: Callable[[Any], Call]) -> Variant:
+    """The same under torch.compile, specialised to the shapes of its first call."""
+
+    def make_compiled(torch: Any) -> Call:
+        torch.compiler.reset()  # After a few shapes it would fall back to eager without a word.
+        compiled = torch.compile(make(torch), dynamic=False, fullgraph=True)
+
+        def call(*args: Any) -> Any:
+            try:
+                return compiled(*args)
+            except torch._dynamo.exc.TorchDynamoException as error:
+                cause = str(error).strip().splitlines()[0]
+                raise Unavailable(f"torch.compile failed: {cause}") from error
+
+        return call
+
+    return torch_peer(device, make_compiled)

@@ -1,0 +1,61 @@
+"""What the page and the summary both say of an experiment."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from kernellab.results.claims import readable_claims
+from kernellab.results.folder import FolderError, Stored
+from kernellab.results.tables import readable
+
+
+@dataclass(frozen=True)
+class Section:
+    stored: Stored
+    setting: str
+    claims: pd.DataFrame
+    tables: dict[str, pd.DataFrame]
+    cases: dict[str, pd.DataFrame]
+    figures: dict[str, bytes]
+
+
+def section_of(stored: Stored) -> Section:
+    try:
+        return Section(
+            stored,
+            _setting(stored.record) if stored.record else "",
+            readable_claims(stored.claims),
+            {
+                table["caption"]: pd.DataFrame(table["rows"], columns=table["columns"])
+                for table in stored.record.get("tables", [])
+            },
+            {
+                str(case): readable(rows)
+                for case, rows in stored.results.groupby("case", sort=False)
+            },
+            {
+                figure["caption"]: _figure(stored, figure["file"])
+                for figure in stored.record.get("figures", [])
+            },
+        )
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise FolderError(f"{stored.path} is damaged: {type(error).__name__}: {error}") from None
+
+
+def _figure(stored: Stored, file: str) -> bytes:
+    path = (stored.path / file).resolve()
+    if not path.is_relative_to(stored.path.resolve()):
+        raise ValueError(f"the figure {file} is outside the folder")
+    return path.read_bytes()
+
+
+def _setting(record: dict[str, Any]) -> str:
+    device = record["device"]
+    parts = [f"{device['name']} ({device['runtime']}, driver {device['driver']})"]
+    parts += [f"{record['parameters']['size']} size", f"seed {record['seed']}"]
+    if clocks := record["clocks"]:
+        parts.append(" to ".join(map(str, dict.fromkeys(clocks["core_mhz"]))) + " MHz")
+        if clocks["throttle"]:
+            parts.append(f"throttled by {', '.join(clocks['throttle'])}")
+    return "; ".join([*parts, record["started"][:10]])

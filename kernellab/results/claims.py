@@ -1,0 +1,86 @@
+"""A claim that one variant beats another, and the verdict that a comparison gives it."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from kernellab.results.comparison import Comparison
+from kernellab.results.estimates import CALL, DEVICE, Speedup
+from kernellab.results.tables import digits
+
+NOT_MEASURABLE = "not measurable on this device"
+VERDICTS = {
+    "faster": "holds",
+    "slower": "reversed",
+    "same": "no effect",
+    "inconclusive": "inconclusive",
+}
+COLUMNS = (
+    "case claim source variant over metric published published_note ratio low high band verdict "
+    "value over_value unit reason"
+).split()
+# Metrics that are read off, not sampled: their column in the results, and their unit.
+_COUNTED = {
+    "registers": ("registers", "registers"),
+    "local memory": ("local_bytes", "B"),
+    "error": ("max_error", ""),
+}
+
+
+def judge_claim(result: Comparison, variant: str, over: str, metric: str) -> dict[str, Any]:
+    """Whether `variant` needs less of the metric than `over`, as columns of claims.csv."""
+    if metric not in (DEVICE, CALL, *_COUNTED):
+        raise ValueError(f"metric must be one of {[DEVICE, CALL, *_COUNTED]}, not {metric!r}")
+    claim: dict[str, Any] = {"variant": variant, "over": over, "metric": metric}
+    rows = [result.row(variant), result.row(over)]
+    for row in rows:
+        if row.status != "ok":
+            reason = f"{row.variant} is {row.status}: {row.reason}"
+            return claim | {"verdict": NOT_MEASURABLE, "reason": reason}
+
+    if metric in _COUNTED:
+        column, unit = _COUNTED[metric]
+        ours, theirs = (row.facts.get(column) for row in rows)
+        if ours is None or theirs is None:
+            reason = f"this back end does not report {metric}"
+            return claim | {"verdict": NOT_MEASURABLE, "reason": reason}
+        ratio = theirs / ours if ours else math.inf if theirs else 1.0
+        outcome = Speedup(ratio, ratio, ratio, 0.0, metric)
+    else:
+        outcome = result.speedup(variant, over, metric=CALL if metric == CALL else None)
+        ours, theirs = (result.median(row.variant, outcome.metric) for row in rows)
+        unit = "µs"
+    return claim | {
+        "metric": outcome.metric,
+        "ratio": outcome.ratio,
+        "low": outcome.low,
+        "high": outcome.high,
+        "band": outcome.band,
+        "verdict": VERDICTS[outcome.verdict],
+        "value": ours,
+        "over_value": theirs,
+        "unit": unit,
+        "reason": "" if outcome.metric == metric else "a variant cannot be gated",
+    }
+
+
+def readable_claims(claims: pd.DataFrame) -> pd.DataFrame:
+    """Claims as text: what was published, what was measured here, and the verdict."""
+    columns = ["claim", "compared", "case", "metric", "published", "here", "values", "verdict"]
+    lines = []
+    for claim in claims.to_dict("records"):
+        published = here = ""
+        values = claim["reason"] if isinstance(claim["reason"], str) else ""
+        if not pd.isna(claim["published"]):
+            published = f"{claim['published']:.2f}× ({claim['published_note']})"
+        if not pd.isna(claim["ratio"]):
+            is_time = claim["metric"] in (DEVICE, CALL)
+            show = digits if is_time else "{:.3g}".format
+            values = f"{show(claim['over_value'])} → {show(claim['value'])} {claim['unit']}".strip()
+            here = f"{claim['ratio']:.3f}×" if 0 < claim["ratio"] < math.inf else ""
+            here += f" ({claim['low']:.3f} to {claim['high']:.3f})" if is_time else ""
+        compared = f"{claim['over']} → {claim['variant']}"
+        line = [claim["claim"], compared, claim["case"], claim["metric"], published, here, values]
+        lines.append([*line, claim["verdict"]])
+    return pd.DataFrame(lines, columns=columns)

@@ -1,0 +1,164 @@
+"""The standard figures. They use no pyplot, so they leave a user's matplotlib state alone."""
+
+import base64
+import html
+import io
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+import matplotlib
+import pandas as pd
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from kernellab.results.comparison import Comparison
+from kernellab.results.estimates import CALL, DEVICE
+from kernellab.results.tables import digits
+
+# Okabe and Ito's palette, safe for colour-blind readers. Shapes repeat what the colours say.
+_BLUE, _ORANGE, _GREEN, _RED, _GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#666666"
+_METRIC_STYLES = {DEVICE: (_BLUE, "o"), CALL: (_ORANGE, "D")}
+_VERDICT_STYLES = {
+    "holds": (_GREEN, "o"),
+    "reversed": (_RED, "X"),
+    "no effect": (_BLUE, "s"),
+    "inconclusive": (_GREY, "D"),
+}
+_STYLE: Any = {
+    "text.parse_math": False,  # A dollar sign in a variant's name is a dollar sign.
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "axes.titleweight": "bold",
+    "legend.frameon": False,
+    "svg.hashsalt": "kernellab",
+}
+_WIDTH_INCHES, _LINE_INCHES = 8.0, 0.27
+
+
+def plot_times(results: Mapping[str, Comparison], metric: str | None = None) -> Figure:
+    """A panel for each comparison: medians with their intervals, and the ceiling."""
+    timed = {
+        title: [row.variant for row in result.rows.values() if row.status == "ok"]
+        for title, result in results.items()
+    }
+    columns = 2 if len(results) > 2 else 1
+    rows = -(-len(results) // columns)
+    height = rows * (_LINE_INCHES * max(map(len, timed.values())) + 0.95) + 0.55
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(_WIDTH_INCHES, height), layout="constrained")
+        legend: dict[str, Line2D] = {}
+        for number, (title, result) in enumerate(results.items(), start=1):
+            axes = figure.add_subplot(rows, columns, number)
+            axes.set_title(title)
+            legend |= _draw_times(axes, result, timed[title], metric)
+        if legend:
+            figure.legend(legend.values(), legend, loc="outside upper right", ncols=3)
+        conditions = next(iter(results.values())).conditions
+        footer = f"{conditions.device}, {conditions.cache} cache. Bars are 95% intervals."
+        figure.supxlabel(footer, fontsize=8, color=_GREY)
+    return figure
+
+
+def _draw_times(
+    axes: Axes, result: Comparison, variants: list[str], wanted: str | None
+) -> dict[str, Line2D]:
+    legend, reach = {}, []
+    for line, variant in enumerate(variants):
+        metric = CALL if wanted == CALL else result.metric_of(variant)
+        median, low, high = result.interval(variant, metric)
+        legend[metric] = _draw_estimate(axes, line, (median, low, high), _METRIC_STYLES[metric])
+        _label(axes, digits(median), high, line)
+        reach += low, high
+    if result.ceiling:
+        name, allowed_us = result.ceiling
+        legend[f"ceiling: {name}"] = axes.axvline(allowed_us, color=_GREY, linestyle="--", lw=1)
+        reach.append(allowed_us)
+    _finish_axes(axes, variants, reach or [1.0], "median time, µs (log scale; left is faster)")
+    return legend
+
+
+def plot_claims(claims: pd.DataFrame) -> Figure:
+    """The claims about time: our ratio with its interval, beside the published one."""
+    timed = claims[claims["metric"].isin([DEVICE, CALL]) & claims["ratio"].notna()]
+    with matplotlib.rc_context(_STYLE):
+        size = (_WIDTH_INCHES, 1.6 * _LINE_INCHES * len(timed) + 1.0)
+        figure = Figure(figsize=size, layout="constrained")
+        axes = figure.add_subplot()
+        axes.axvline(1, color=_GREY, linewidth=1)
+        legend: dict[str, Any] = {}
+        labels, reach = [], [1.0]
+        for line, claim in enumerate(timed.to_dict("records")):
+            edge = 1 + claim["band"]
+            band = axes.fill_betweenx(
+                [line - 0.5, line + 0.5], 1 / edge, edge, color="#E4E4E4", lw=0
+            )
+            estimate = (claim["ratio"], claim["low"], claim["high"])
+            style = _VERDICT_STYLES[claim["verdict"]]
+            legend |= {"no difference": band}
+            legend[claim["verdict"]] = _draw_estimate(axes, line, estimate, style)
+            _label(axes, f"{claim['ratio']:.2f}×", claim["high"], line)
+            reach += estimate
+            if not pd.isna(published := claim["published"]):
+                (legend["published"],) = axes.plot(published, line - 0.3, "v", color="black", ms=5)
+                reach.append(published)
+            detail = f"{claim['over']} → {claim['variant']}; {claim['case']}; {claim['metric']}"
+            labels.append("\n".join(textwrap.shorten(t, 75) for t in (claim["claim"], detail)))
+        _finish_axes(axes, labels, reach, "speed-up (log scale; bars are 95% intervals)")
+        axes.tick_params(axis="y", labelsize=8)
+        if legend:
+            figure.legend(legend.values(), legend, loc="outside upper right", ncols=6)
+    return figure
+
+
+def _draw_estimate(
+    axes: Axes, line: int, estimate: tuple[float, float, float], style: tuple[str, str]
+) -> Line2D:
+    (centre, low, high), (colour, marker) = estimate, style
+    axes.plot([low, high], [line, line], color=colour, marker="|", markersize=9)
+    return axes.plot(centre, line, marker, color=colour, markersize=5)[0]
+
+
+def _label(axes: Axes, text: str, x: float, line: int) -> None:
+    axes.annotate(text, (x, line), xytext=(6, 0), textcoords="offset points", va="center", size=8)
+
+
+def _finish_axes(axes: Axes, labels: list[str], reach: list[float], title: str) -> None:
+    # At least a factor of two, so that a difference of no importance does not look large.
+    span = max(max(reach) / min(reach), 2.0)
+    left = min(reach) / span**0.07
+    axes.set(xscale="log", xlim=(left, left * span**1.3), ylim=(max(len(labels), 1) - 0.4, -0.6))
+    steps = (1, 1.5, 2, 3, 5, 7) if span < 6 else (1, 2, 5) if span < 60 else (1,)
+    axes.xaxis.set_major_locator(ticker.LogLocator(subs=steps, numticks=12))
+    axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.10g}"))
+    axes.xaxis.set_minor_locator(ticker.NullLocator())
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set_xlabel(title, fontsize=8)
+    axes.grid(color="#EEEEEE")
+    axes.set_axisbelow(True)
+
+
+def as_svg(figure: Figure) -> bytes:
+    svg = io.BytesIO()
+    with matplotlib.rc_context(_STYLE):
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    return svg.getvalue()
+
+
+def svg_address(svg: bytes) -> str:
+    """For an <img>, in which an SVG can run no script."""
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+
+
+def inline_image(figure: Figure, description: str) -> str:
+    png = io.BytesIO()
+    with matplotlib.rc_context(_STYLE):
+        figure.savefig(png, format="png", dpi=150)
+    source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+    width = round(figure.get_figwidth() * 96)
+    return f'<img src="{source}" width="{width}" alt="{html.escape(description)}">'

@@ -1,0 +1,1 @@
+"""Finds notebooks, checks their parameters, and runs them under papermill."""

@@ -1,0 +1,91 @@
+"""Which notebooks there are, and what parameters each takes."""
+
+import ast
+import contextlib
+import difflib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernellab._files import bundled
+
+
+class UsageError(ValueError):
+    """What was asked for cannot be run. Nothing has been run or written."""
+
+
+@dataclass(frozen=True)
+class Notebook:
+    path: Path
+    title: str
+    defaults: dict[str, Any]
+    """By parameter. None where the default is not a literal."""
+    code_cells: int
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+
+def built_in() -> list[Notebook]:
+    return [read_notebook(path) for path in sorted(bundled("notebooks").glob("*.ipynb"))]
+
+
+def find(names: Sequence[str]) -> list[Notebook]:
+    """Experiments by name and notebooks by path; with no names, every experiment."""
+    known = {notebook.name: notebook for notebook in built_in()}
+    found: dict[str, Notebook] = {}
+    for name in names or known:
+        path = Path(name).expanduser()
+        if name in known:
+            notebook = known[name]
+        elif path.is_file():
+            notebook = read_notebook(path.resolve())
+        elif path.suffix == ".ipynb":
+            raise UsageError(f"there is no file {name}")
+        else:
+            raise UsageError(f"there is no experiment {name!r}. {suggestion(name, known)}")
+        if (twin := found.setdefault(notebook.name, notebook)).path != notebook.path:
+            raise UsageError(f"{twin.path} and {notebook.path} would share a folder; rename one")
+    return list(found.values())
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    names = list(known)
+    nearest = difflib.get_close_matches(wrong, names, n=1, cutoff=0.5)
+    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return f"{hint}There is: {', '.join(names) or 'none'}."
+
+
+def read_notebook(path: Path) -> Notebook:
+    try:
+        cells = json.loads(path.read_bytes())["cells"]
+        texts = {
+            kind: ["".join(cell["source"]) for cell in cells if cell["cell_type"] == kind]
+            for kind in ("markdown", "code")
+        }
+        tagged = [cell for cell in cells if "parameters" in cell["metadata"].get("tags", [])]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"{path} is not a notebook that can be read: {error!r}") from None
+    title = next((text.lstrip("# ").partition("\n")[0] for text in texts["markdown"]), "")
+    defaults = _defaults(path, "".join(tagged[0]["source"])) if tagged else {}
+    return Notebook(path, title, defaults, sum(bool(text.strip()) for text in texts["code"]))
+
+
+def _defaults(path: Path, cell: str) -> dict[str, Any]:
+    python = "\n".join("" if line.startswith(("%", "!")) else line for line in cell.splitlines())
+    try:
+        statements = ast.parse(python).body
+    except SyntaxError as error:
+        where = f"{path}, line {error.lineno} of the parameters cell"
+        raise UsageError(f"{where}: {error.msg}") from None
+    defaults: dict[str, Any] = {}
+    for statement in statements:
+        match statement:
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
+                defaults[name] = None
+                with contextlib.suppress(ValueError, TypeError):
+                    defaults[name] = ast.literal_eval(value) if value else None
+    return defaults

@@ -1,0 +1,151 @@
+"""Check parameters against the notebooks, and give each the type of its default."""
+
+import ast
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from kernellab._files import SIZES
+from kernellab.suite.notebooks import Notebook, UsageError, suggestion
+
+_LARGEST_FILE_BYTES = 1 << 20
+_TRUTHS = dict.fromkeys(["true", "yes", "on", "1"], True)
+_TRUTHS |= dict.fromkeys(["false", "no", "off", "0"], False)
+_NOTHING = ("none", "null", "~", "")
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves every value as text, so that the notebook's default decides whether `no` is False."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        keys = [key.value for key, _ in node.value]
+        for number, (key, _) in enumerate(node.value):
+            if key.value in keys[:number]:
+                raise yaml.MarkedYAMLError(
+                    None, None, f"{key.value!r} is set twice", key.start_mark
+                )
+        return super().construct_mapping(node, deep)
+
+
+def read_file(path: Path) -> dict[str, Any]:
+    """A YAML or JSON file of parameters, in UTF-8 or UTF-16."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(_LARGEST_FILE_BYTES + 1)
+        if len(content) > _LARGEST_FILE_BYTES:
+            raise UsageError(f"{path} is over 1 MiB, too large for a parameter file")
+        is_utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
+        text = content.decode("utf-16" if is_utf16 else "utf-8-sig").expandtabs(4)
+        loaded = yaml.load(text, _TextLoader)
+    except UnicodeError as error:
+        raise UsageError(f"{path} is not UTF-8 or UTF-16 text: {error}") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        raise UsageError(f"{path}, line {line}: {error.problem}") from None
+    except (OSError, yaml.YAMLError, RecursionError) as error:
+        raise UsageError(f"{path} cannot be read: {error}") from None
+    if loaded and not isinstance(loaded, dict):
+        raise UsageError(f"{path} must hold lines of `name: value`")
+    return loaded or {}
+
+
+def assign(notebooks: Sequence[Notebook], given: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Each notebook's share of the parameters. Every parameter must belong to at least one."""
+    known = dict.fromkeys(name for notebook in notebooks for name in notebook.defaults)
+    for name in given:
+        if name == "out":
+            raise UsageError("the runner sets the parameter 'out'; use --out")
+        if name not in known:
+            owner = " or ".join(notebook.name for notebook in notebooks)
+            raise UsageError(f"{owner} has no parameter {name!r}. {suggestion(name, known)}")
+    shares = []
+    for notebook in notebooks:
+        share = {}
+        for name in (name for name in given if name in notebook.defaults):
+            try:
+                share[name] = _like(notebook.defaults[name], given[name])
+            except ValueError as error:
+                raise UsageError(f"parameter {name!r} of {notebook.name}: {error}") from None
+        if notebook.defaults.get("size") in SIZES and share.get("size", SIZES[0]) not in SIZES:
+            raise UsageError(f"size must be quick or full, not {share['size']!r}")
+        shares.append(share)
+    return shares
+
+
+def _like(default: Any, value: Any) -> Any:
+    """`value` is text, or lists and dicts of text."""
+    if isinstance(default, list | tuple):
+        kinds = {type(item) for item in default}
+        example = default[0] if len(kinds) == 1 else None
+        return [_like(example, item) for item in _as_list(value, example)]
+    if isinstance(default, dict):
+        items = _parsed(value) if isinstance(value, str) else value
+        if not isinstance(items, dict):
+            raise ValueError(f"expected a mapping such as {{a: 1}}, not {value!r}")
+        return {key: _like(default.get(key), item) for key, item in items.items()}
+    if default is None:
+        return _guessed(value)
+    if not isinstance(value, str):
+        raise ValueError(f"expected one value like {default!r}, not {value!r}")
+    if isinstance(default, bool):
+        if value.strip().lower() not in _TRUTHS:
+            raise ValueError(f"expected true or false, not {value!r}")
+        return _TRUTHS[value.strip().lower()]
+    return _number(value, type(default)) if isinstance(default, int | float) else value
+
+
+def _number(text: str, kind: type) -> int | float:
+    try:
+        return int(text) if kind is int else float(text)
+    except ValueError:
+        if kind is int and re.fullmatch(r"\s*[+-]?\d+(\.\d*)?e\+?\d+\s*", text, re.IGNORECASE):
+            number = float(text)
+            if math.isfinite(number) and number.is_integer():
+                return int(number)
+    raise ValueError(f"expected {'a whole number' if kind is int else 'a number'}, not {text!r}")
+
+
+def _as_list(value: Any, example: Any) -> list[Any]:
+    if isinstance(value, str):
+        text = value.strip()
+        if re.fullmatch(r"\d+(\s*[x×]\s*\d+)+", text):
+            return [text] if isinstance(example, str | list | tuple) else re.findall(r"\d+", text)
+        if not isinstance(example, str) or text.startswith("("):
+            text = text.replace("(", "[").replace(")", "]")
+        value = _parsed(f"[{text}]")
+        if len(value) == 1 and isinstance(value[0], list):  # It had its own brackets.
+            is_one_item = isinstance(example, list | tuple) and value[0] and "[" not in text[1:]
+            value = value if is_one_item and "x" not in text else value[0]
+    if not isinstance(value, list):
+        raise ValueError(f"expected a sequence such as 8,16, not {value!r}")
+    return value
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except (yaml.YAMLError, RecursionError):
+        raise ValueError(f"{text!r} has unbalanced brackets or quotes") from None
+
+
+def _guessed(value: Any) -> Any:
+    """With no default to go by, a value is what it looks like."""
+    if isinstance(value, list):
+        return [_guessed(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _guessed(item) for key, item in value.items()}
+    if value.lower() in _NOTHING:
+        return None
+    if value.lower() in ("true", "false"):
+        return _TRUTHS[value.lower()]
+    try:
+        literal = ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        return _guessed(_parsed(value)) if value.startswith("[") else value
+    if isinstance(literal, list | tuple):
+        return list(literal)
+    return literal if isinstance(literal, int | float | dict) else value

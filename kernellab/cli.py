@@ -1,4 +1,4 @@
-"""The command line: arguments in, exit status out. Heavy imports wait until a command needs them."""
+"""The command line: arguments in, exit status out. Each command imports what it needs."""
 
 import contextlib
 import sys

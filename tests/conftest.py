@@ -27,6 +27,11 @@ def pytest_addoption(parser):
         action="store_true",
         help="bypass CuPy's pool, so that compute-sanitizer sees where each array ends",
     )
+    parser.addoption(
+        "--oclgrind",
+        action="store_true",
+        help="fail a test during which Oclgrind reports anything, since it exits with 0",
+    )
 
 
 def pytest_configure(config):
@@ -45,7 +50,10 @@ def _devices():
 
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
-        devices = _devices()
+        # A CI job that is meant for one runtime must not pass on another.
+        runtime = os.environ.get("KERNELLAB_TEST_DEVICE_IS", "")
+        devices = [each for each in _devices() if runtime in each.info.runtime]
+        assert devices, f"no working device belongs to {runtime}"
         metafunc.parametrize("device", devices, ids=[each.id for each in devices], scope="session")
 
 
@@ -60,6 +68,18 @@ def _note_launches():
     Kernel.__call__ = noted
     yield
     Kernel.__call__ = launch
+
+
+@pytest.fixture(autouse=True)
+def _listen_to_oclgrind(request):
+    if not request.config.getoption("--oclgrind"):
+        yield
+        return
+    capfd = request.getfixturevalue("capfd")
+    yield
+    if "device" in request.fixturenames:
+        request.node.callspec.params["device"].synchronize()
+    assert capfd.readouterr().err == ""
 
 
 def pytest_terminal_summary(terminalreporter):

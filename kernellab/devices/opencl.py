@@ -97,7 +97,7 @@ class OpenCLKernel(Kernel):
                 if error.code not in (codes.INVALID_WORK_GROUP_SIZE, codes.OUT_OF_RESOURCES):
                     raise
                 raise Unavailable(
-                    f"{self.device.name} refuses {self.name} with a work-group of {threads}: {error}"
+                    f"{self.device.name} refuses a work-group of {threads} for {self.name}: {error}"
                 ) from None
 
     def _read_resources(self, threads: int) -> Resources:

@@ -13,13 +13,13 @@ from matplotlib.figure import Figure
 
 from kernellab._files import SIZES, bundled, write_whole
 from kernellab.devices import discovery
-from kernellab.experiment.cases import read_data, select_cases
 from kernellab.experiment.display import Shown, excerpt, shown_table
 from kernellab.experiment.standings import standings
 from kernellab.measure.compare import compare
 from kernellab.results import folder, plots, provenance
 from kernellab.results.claims import judge_claim, readable_claims
 from kernellab.results.comparison import Comparison
+from kernellab.results.data import read_data, select_cases
 from kernellab.results.estimates import DEVICE
 
 _BUDGET_SECONDS = {"quick": 0.5, "full": 1.5}
@@ -63,7 +63,7 @@ class Experiment:
     def compare(self, case: str, *args: Any, **options: Any) -> Comparison:
         """`kl.compare` on this device, recorded under the case's name."""
         print(f"measuring {case}", flush=True)
-        defaults = {
+        defaults: dict[str, Any] = {
             "device": self.device,
             "seed": self._seed,
             "budget": _BUDGET_SECONDS[self._size],
@@ -89,7 +89,11 @@ class Experiment:
         """
         case = self._case_of(result)
         judge_claim(result, variant, over, metric)  # A wrong name is an error in this cell.
-        claim = {"case": case, "claim": text, "source": self._source if source is None else source}
+        claim: dict[str, Any] = {
+            "case": case,
+            "claim": text,
+            "source": self._source if source is None else source,
+        }
         claim |= {"variant": variant, "over": over, "metric": metric}
         if published:
             figures = {row["figure"]: row for row in read_data(f"{self._name}_published")}
@@ -156,7 +160,9 @@ class Experiment:
         return pd.DataFrame(rows, columns=folder.CLAIM_COLUMNS).assign(experiment=self._name)
 
     def _stacked(self, part: str) -> pd.DataFrame:
-        tables = {case: getattr(result, part) for case, result in self._comparisons.items()}
+        tables: dict[str, pd.DataFrame] = {
+            case: getattr(result, part) for case, result in self._comparisons.items()
+        }
         if not tables:
             return pd.DataFrame(columns=["case"])
         return pd.concat(tables, names=["case", None]).reset_index(level=0).reset_index(drop=True)

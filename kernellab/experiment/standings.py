@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from kernellab.results.comparison import Comparison
+from kernellab.results.estimates import ratio_text
 from kernellab.results.tables import digits
 
 _COPY_SPEED = "copy speed"
@@ -33,9 +34,11 @@ def standings(
             continue
         best = min(speedups, key=lambda peer: speedups[peer].ratio)
         speedup = speedups[best]
+        if speedup.metric != row["metric"]:
+            line["our call, µs"] = digits(row["call_us"])
         line["best peer"] = f"{best}, {digits(result.median(best, speedup.metric) or 0)} µs"
-        line["ratio"] = f"{speedup.ratio:.3f}× ({speedup.low:.3f} to {speedup.high:.3f})"
-        line["by"] = speedup.metric
+        line["ratio"] = ratio_text(speedup.ratio, speedup.low, speedup.high)
+        line["ratio by"] = speedup.metric
         if (target := targets.get(case)) and target.floor:
             line["target for"] = target.target_device
             line["floor"] = _mark(target.floor, speedup.ratio >= float(target.floor))

@@ -6,12 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from kernellab.devices.base import Device
+from kernellab.devices.view import View
 from kernellab.measure.timer import Work, timer_of
-from kernellab.measure.tools import group_size, launch, scrambled
+from kernellab.measure.tools import HARNESS, group_size, launch, scrambled
 from kernellab.results.comparison import COPY_CEILINGS, LAUNCH_CEILING
 
 FMA = Path(__file__).with_name("fma.cl")
 _CHAINS = 8
+_STRETCH = 4096  # Vectors for each thread of a CPU.
 
 
 def ceiling_work(device: Device, nbytes: int | None) -> dict[str, Work]:
@@ -22,10 +24,19 @@ def ceiling_work(device: Device, nbytes: int | None) -> dict[str, Work]:
         source = scrambled(device, vectors * 16)
         target = device.empty(source.shape, source.dtype)
         by_kernel, by_runtime = COPY_CEILINGS
-        arguments = (target, source, np.uint64(vectors))
-        work[by_kernel] = lambda: launch(device, "plain_copy", vectors, *arguments)
+        work[by_kernel] = lambda: copy_by_kernel(device, target, source)
         work[by_runtime] = lambda: device.copy(target, source)
     return work
+
+
+def copy_by_kernel(device: Device, target: View, source: View) -> None:
+    vectors = source.nbytes // 16
+    if device.info.is_cpu:
+        pointers = (*device.pointer(target), *device.pointer(source))
+        kernel = device.kernel(HARNESS, "stretch_copy")
+        kernel(-(-vectors // _STRETCH), 1, *pointers, np.uint64(vectors), np.uint32(_STRETCH))
+    else:
+        launch(device, "plain_copy", vectors, target, source, np.uint64(vectors))
 
 
 @functools.cache

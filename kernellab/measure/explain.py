@@ -8,7 +8,7 @@ from kernellab.devices.base import Kernel
 
 
 def explain(launches: list[tuple[Kernel, int]], instructions: Mapping[str, str]) -> dict[str, Any]:
-    """Over several kernels: the most registers and memory, the least occupancy, all instructions."""
+    """Over several kernels: the worst of each resource, and the instructions of them all."""
     if not launches:
         return {}  # Another library's kernels cannot be seen.
     kernels = dict.fromkeys(launches)

@@ -30,6 +30,13 @@ KERNEL void plain_copy(ARRAY(target), ARRAY(source), u64 vectors) {
   if (GLOBAL_ID < vectors) START(bytes16, target)[GLOBAL_ID] = START(bytes16, source)[GLOBAL_ID];
 }
 
+// The same for a CPU, where a thread should stream through a stretch of its own.
+KERNEL void stretch_copy(ARRAY(target), ARRAY(source), u64 vectors, u32 stretch) {
+  const u64 end = min((GLOBAL_ID + 1) * stretch, vectors);
+  for (u64 i = GLOBAL_ID * stretch; i < end; ++i)
+    START(bytes16, target)[i] = START(bytes16, source)[i];
+}
+
 // Sets flags[slot] if two stretches of memory differ anywhere. Each thread looks at 16 bytes.
 KERNEL void flag_difference(ARRAY(one), ARRAY(other), u64 nbytes, ARRAY(flags), u32 slot) {
   const u64 at = GLOBAL_ID * 16;

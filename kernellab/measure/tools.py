@@ -32,7 +32,7 @@ def scrambled(device: Device, nbytes: int) -> View:
 
 
 def which_differ(device: Device, pairs: Sequence[tuple[View, View]]) -> list[bool]:
-    """Compare dense views bit for bit without downloading them. The first of a pair sets the size."""
+    """Compare dense views of the same size bit for bit, without downloading them."""
     flags = device.put(np.zeros(len(pairs), np.uint32))
     for slot, (one, other) in enumerate(pairs):
         if size := one.nbytes:

@@ -1,10 +1,13 @@
 """The verdicts, for a terminal."""
 
+from rich import box
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from kernellab.report.sections import Section
+from kernellab.results.claims import NOT_MEASURABLE
 
 _STYLES = {"holds": "bold green", "reversed": "bold red", "no effect": "cyan"}
 
@@ -13,20 +16,21 @@ def print_verdicts(sections: list[Section]) -> None:
     console = Console()
     for section in sections:
         console.print(Text.assemble("\n", (section.stored.name, "bold"), "  ", section.setting))
-        table = Table("claim", "published", "here (95% interval)", "verdict", show_lines=False)
+        table = Table(box=box.SIMPLE_HEAD, padding=0, show_edge=False)
+        table.add_column("claim")
+        for heading in ("published", "here (95% interval)", "verdict"):
+            table.add_column(heading, no_wrap=True)
         previous = None
         for claim in section.claims.to_dict("records"):
             if claim["claim"] != previous:
-                table.add_section()
-            heading = "" if claim["claim"] == previous else claim["claim"] + "\n"
-            previous = claim["claim"]
-            detail = f"{claim['compared']} ({claim['metric']}; {claim['case']})"
-            is_measured = claim["verdict"] in (*_STYLES, "inconclusive")
+                table.add_row(Text(previous := claim["claim"], "bold"))
+            verdict = claim["verdict"].removesuffix(" on this device")
+            has_values = claim["verdict"] != NOT_MEASURABLE
             table.add_row(
-                Text.assemble((heading, "bold"), detail),
+                Padding.indent(Text(f"{claim['metric']}: {claim['compared']}"), 2),
                 Text(claim["published"].partition(" ")[0]),
-                Text(claim["here"] or (claim["values"] if is_measured else "")),
-                Text(claim["verdict"], _STYLES.get(claim["verdict"], "dim")),
+                Text(claim["here"] or (claim["values"] if has_values else "")),
+                Text(verdict, _STYLES.get(verdict, "dim")),
             )
         if table.row_count:
             console.print(table)

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from kernellab.results.comparison import Comparison
-from kernellab.results.estimates import CALL, DEVICE, Speedup
+from kernellab.results.estimates import CALL, DEVICE, Speedup, ratio_text
 from kernellab.results.tables import digits
 
 NOT_MEASURABLE = "not measurable on this device"
@@ -16,10 +16,25 @@ VERDICTS = {
     "same": "no effect",
     "inconclusive": "inconclusive",
 }
-COLUMNS = (
-    "case claim source variant over metric published published_note ratio low high band verdict "
-    "value over_value unit reason"
-).split()
+COLUMNS = [
+    "case",
+    "claim",
+    "source",
+    "variant",
+    "over",
+    "metric",
+    "published",
+    "published_note",
+    "ratio",
+    "low",
+    "high",
+    "band",
+    "verdict",
+    "value",
+    "over_value",
+    "unit",
+    "reason",
+]
 # Metrics that are read off, not sampled: their column in the results, and their unit.
 _COUNTED = {
     "registers": ("registers", "registers"),
@@ -78,8 +93,10 @@ def readable_claims(claims: pd.DataFrame) -> pd.DataFrame:
             is_time = claim["metric"] in (DEVICE, CALL)
             show = digits if is_time else "{:.3g}".format
             values = f"{show(claim['over_value'])} → {show(claim['value'])} {claim['unit']}".strip()
-            here = f"{claim['ratio']:.3f}×" if 0 < claim["ratio"] < math.inf else ""
-            here += f" ({claim['low']:.3f} to {claim['high']:.3f})" if is_time else ""
+            if is_time:
+                here = ratio_text(claim["ratio"], claim["low"], claim["high"])
+            elif 0 < claim["ratio"] < math.inf:
+                here = f"{claim['ratio']:.3f}×"
         compared = f"{claim['over']} → {claim['variant']}"
         line = [claim["claim"], compared, claim["case"], claim["metric"], published, here, values]
         lines.append([*line, claim["verdict"]])

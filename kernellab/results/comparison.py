@@ -18,11 +18,33 @@ Status = Literal["ok", "wrong", "failed", "unavailable"]
 LAUNCH_CEILING = "(empty launch)"
 COPY_CEILINGS = ("(copy by kernel)", "(copy by runtime)")
 CEILINGS = (LAUNCH_CEILING, *COPY_CEILINGS)
-COLUMNS = (
-    "variant status median_us low_us high_us metric call_us first_call_us gb_per_s gflops ceiling "
-    "ceiling_us share kernels launches registers local_bytes shared_bytes occupancy max_error "
-    "cache rounds stop note reason"
-).split()
+COLUMNS = [
+    "variant",
+    "status",
+    "median_us",
+    "low_us",
+    "high_us",
+    "metric",
+    "call_us",
+    "first_call_us",
+    "gb_per_s",
+    "gflops",
+    "ceiling",
+    "ceiling_us",
+    "share",
+    "kernels",
+    "launches",
+    "registers",
+    "local_bytes",
+    "shared_bytes",
+    "occupancy",
+    "max_error",
+    "cache",
+    "rounds",
+    "stop",
+    "note",
+    "reason",
+]
 # Reading alone can beat a copy: by little on a GPU, by more on a CPU, where a write also reads.
 _IMPOSSIBLE_SHARE = {"GPU": 1.5, "CPU": 2.5}
 
@@ -179,7 +201,8 @@ class Comparison:
 
     def caption(self) -> str:
         conditions = self.conditions
-        text = f"{conditions.device}; {conditions.cache} cache; {len(self.clocks)} rounds, {conditions.stop}"
+        text = f"{conditions.device}; {conditions.cache} cache; "
+        text += f"{len(self.clocks)} rounds, {conditions.stop}"
         throttles = sorted(set(self.clocks["throttle"].dropna()) - {""})
         return text + (f"; throttled by {', '.join(throttles)}" if throttles else "")
 

@@ -36,9 +36,13 @@ class Speedup:
         return self.ratio
 
     def __str__(self) -> str:
-        return f"{self.ratio:.3f}× ({self.low:.3f} to {self.high:.3f}) by {self.metric}: {self.verdict}"
+        return f"{ratio_text(self.ratio, self.low, self.high)} by {self.metric}: {self.verdict}"
 
     __repr__ = __str__
+
+
+def ratio_text(ratio: float, low: float, high: float) -> str:
+    return f"{ratio:.3f}× ({low:.3f} to {high:.3f})"
 
 
 def band_for(metric: str, band: float) -> float:
@@ -83,7 +87,7 @@ def _bootstrap(
 
 
 def median_half_width(values: Sequence[float]) -> float:
-    """Half a 95% interval of the median, relative to it. From ranks: cheap enough for each round."""
+    """Half a 95% interval of the median, relative to it. It comes from ranks, so it is cheap."""
     ordered, count = sorted(values), len(values)
     if count < 2:
         return math.inf

@@ -22,8 +22,26 @@ NOTEBOOK_FILE, NOTEBOOK_PAGE = "notebook.ipynb", "notebook.html"
 RESULT_COLUMNS = ["experiment", "case", *comparison.COLUMNS]
 CLAIM_COLUMNS = ["experiment", *claims.COLUMNS]
 _TEXT_COLUMNS = frozenset(
-    "experiment case variant status metric ceiling kernels cache stop note reason claim source over "
-    "published_note verdict unit throttle".split()
+    [
+        "experiment",
+        "case",
+        "variant",
+        "status",
+        "metric",
+        "ceiling",
+        "kernels",
+        "cache",
+        "stop",
+        "note",
+        "reason",
+        "claim",
+        "source",
+        "over",
+        "published_note",
+        "verdict",
+        "unit",
+        "throttle",
+    ]
 )
 # A spreadsheet would run text that starts with one of these, so a quote is put before it.
 _NEEDS_QUOTE = ("=", "+", "-", "@", "\t", "\r", "'")

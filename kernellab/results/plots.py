@@ -68,7 +68,8 @@ def plot_times(results: Mapping[str, Comparison], metric: str | None = None) -> 
 def _draw_times(
     axes: Axes, result: Comparison, variants: list[str], wanted: str | None
 ) -> dict[str, Line2D]:
-    legend, reach = {}, []
+    legend = {}
+    reach: list[float] = []
     for line, variant in enumerate(variants):
         metric = CALL if wanted == CALL else result.metric_of(variant)
         median, low, high = result.interval(variant, metric)

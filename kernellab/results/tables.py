@@ -35,7 +35,7 @@ _SHOWN: dict[str, tuple[str, Callable[[Any], str]]] = {
 def readable(frame: pd.DataFrame) -> pd.DataFrame:
     """Rows of results as text, without the columns that are empty."""
     shown = _SHOWN | {
-        c: (c.removeprefix("count: "), _whole) for c in frame if c.startswith("count: ")
+        c: (c.removeprefix("count: "), _whole) for c in frame.columns if c.startswith("count: ")
     }
     lines = []
     for record in frame.to_dict("records"):

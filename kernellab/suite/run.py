@@ -8,8 +8,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
+from kernellab._files import bundled
 from kernellab.devices import discovery
 from kernellab.devices.errors import NoDevice
+from kernellab.results.data import select_cases
 from kernellab.suite.notebooks import Notebook, UsageError, find
 from kernellab.suite.parameters import assign
 
@@ -25,12 +27,22 @@ def run(names: Sequence[str], given: Mapping[str, Any], out: Path | None, timeou
             raise UsageError(
                 f"{notebook.path} needs another name, since its folder is named after it"
             )
+        if share.get("only") and notebook.path.parent == bundled("notebooks"):
+            _check_cases(notebook, share)
         if "device" in notebook.defaults:
             share["device"] = _working_device(share.get("device", notebook.defaults["device"]))
     run_folder = _claim_folder(out)
     for notebook, share in zip(notebooks, shares, strict=True):
         _execute_with_progress(notebook, share, run_folder / notebook.name, timeout)
     return run_folder
+
+
+def _check_cases(notebook: Notebook, share: dict[str, Any]) -> None:
+    size = share.get("size", notebook.defaults["size"])
+    try:
+        select_cases(notebook.name, size, "peers", share["only"])
+    except ValueError as error:
+        raise UsageError(f"parameter 'only' of {notebook.name}: {error}") from None
 
 
 def _working_device(name: Any) -> str:

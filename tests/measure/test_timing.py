@@ -1,5 +1,6 @@
 """That the clock reads what it should. Bounds are wide on a CPU, whose cores may be shared."""
 
+import itertools
 import time
 from pathlib import Path
 
@@ -98,7 +99,7 @@ def test_rounds_are_shuffled_and_recorded(device):
     order = []
     variants = {name: lambda name=name: order.append(name) or np.zeros(1) for name in "abc"}
     result = measure(device, variants, budget=0, cache="warm")
-    assert {*zip(order[9:], order[10:], strict=False)} >= {("a", "b"), ("b", "a"), ("c", "b")}
+    assert set(itertools.pairwise(order[9:])) >= {("a", "b"), ("b", "a"), ("c", "b")}
     assert result.samples.groupby("variant")["round"].nunique().tolist() == [8] * 4
     assert result.clocks["round"].tolist() == list(range(8))
     assert set(result.frame.stop) <= {"budget spent", "interval narrow enough"}
@@ -124,6 +125,13 @@ def test_the_harness_kernels(device):
     assert len(set(device.get(source).tolist())) > 4000
     assert tools.which_differ(device, [(source, target), (source, source)]) == [True, False]
     tools.launch(device, "plain_copy", 1 << 10, target, source, np.uint64(1 << 10))
+    np.testing.assert_array_equal(device.get(target), device.get(source))
+
+    device.fill(target, 0)
+    pointers = (*device.pointer(target), *device.pointer(source))
+    device.kernel(tools.HARNESS, "stretch_copy")(
+        4, 1, *pointers, np.uint64(1 << 10), np.uint32(300)
+    )
     np.testing.assert_array_equal(device.get(target), device.get(source))
 
     sink = device.put(np.zeros(4, np.float32))

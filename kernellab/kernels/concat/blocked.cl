@@ -3,15 +3,18 @@
 // Bytes: each read once and written once. FLOPs: none.
 #include "tile.h"
 
-// Moves every row in chunks of `size`. The last chunk steps back to end with the row.
-#define MOVE_ROWS(size)                                                                    \
-  {                                                                                        \
-    typedef struct { u8 bytes[size]; } Chunk;                                              \
-    for (u32 r = 0; r < tile.height; ++r, source += source_pitch, target += target_pitch) { \
-      for (u32 at = 0; at < width - size; at += size)                                      \
-        *(GLOBAL Chunk*)(target + at) = *(const GLOBAL Chunk*)(source + at);               \
-      *(GLOBAL Chunk*)(target + width - size) = *(const GLOBAL Chunk*)(source + width - size); \
-    }                                                                                      \
+#define EACH_ROW for (u32 r = 0; r < tile.height; ++r, source += source_pitch, target += target_pitch)
+#define MOVE(size, at)                                                 \
+  {                                                                    \
+    typedef struct { u8 bytes[size]; } Chunk;                          \
+    *(GLOBAL Chunk*)(target + (at)) = *(const GLOBAL Chunk*)(source + (at)); \
+  }
+// Each row in chunks of `size`. The last chunk steps back to end with the row.
+#define MOVE_ROWS(size)                                                \
+  if (width == size) EACH_ROW MOVE(size, 0)                            \
+  else EACH_ROW {                                                      \
+    NO_UNROLL for (u32 at = 0; at < width - size; at += size) MOVE(size, at) \
+    MOVE(size, width - size)                                           \
   }
 
 KERNEL GROUP_SIZE_IS(1) void blocked(ARRAY(joined), TILE_PARAMETERS, TABLE) {
@@ -25,11 +28,11 @@ KERNEL GROUP_SIZE_IS(1) void blocked(ARRAY(joined), TILE_PARAMETERS, TABLE) {
     const GLOBAL u8* source = SOURCE(in_piece, in_joined);
     GLOBAL u8* target = TARGET(in_piece, in_joined);
     const i64 source_pitch = SOURCE(pitch, joined_pitch), target_pitch = TARGET(pitch, joined_pitch);
-    if (width >= 64) MOVE_ROWS(64)
-    else if (width >= 16) MOVE_ROWS(16)
-    else if (width >= 8) MOVE_ROWS(8)
-    else if (width >= 4) MOVE_ROWS(4)
-    else if (width >= 2) MOVE_ROWS(2)
-    else MOVE_ROWS(1)
+    if (width >= 64) { MOVE_ROWS(64) }
+    else if (width >= 16) { MOVE_ROWS(16) }
+    else if (width >= 8) { MOVE_ROWS(8) }
+    else if (width >= 4) { MOVE_ROWS(4) }
+    else if (width >= 2) { MOVE_ROWS(2) }
+    else { MOVE_ROWS(1) }
   }
 }

@@ -29,7 +29,7 @@ def shapes_of(text: str, seed: int) -> list[Shape]:
 
 
 def random_inputs(text: str, dtype: DTypeLike, seed: int) -> list[NDArray[Any]]:
-    """Random bits, which are quick to make. A float's top exponent bit is clear, so it is finite."""
+    """Random bits, which are quick to make. Floats are finite: the top exponent bit is clear."""
     dtype = np.dtype(dtype)
     rng = np.random.default_rng(seed)
     inputs = []

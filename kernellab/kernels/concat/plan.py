@@ -1,4 +1,4 @@
-"""Shapes, strides and alignment in; launches out. Split is concat with source and target swapped."""
+"""Shapes, strides and alignment in; launches out. Split is concat run backwards."""
 
 import functools
 import itertools

@@ -61,7 +61,7 @@ def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
         ranges = _ranges(indices_or_sections, joined.shape[axis])
         pieces = [site.empty((*before, len(each), *after), joined.dtype) for each in ranges]
 
-        # Indices that step back make pieces overlap; each stretch that only goes forward is one move.
+        # Indices that step back make pieces overlap, so a new move starts there.
         first = 0
         for end in range(1, len(ranges) + 1):
             if end == len(ranges) or ranges[end].start != ranges[end - 1].stop:
@@ -84,7 +84,7 @@ def _checked_axis(axis: Any, view: View, name: str) -> int:
         raise ValueError(f"{name} is zero-dimensional, so it has no axis to work along")
     if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
         raise TypeError(f"axis must be an integer, not {axis!r}")
-    return int(normalize_axis_index(axis, len(view.shape)))
+    return int(normalize_axis_index(int(axis), len(view.shape)))
 
 
 def _joined_shape(pieces: Sequence[View], axis: int) -> Shape:

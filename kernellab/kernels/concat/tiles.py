@@ -46,7 +46,7 @@ def _needed_features(pieces: Sequence[Rows], joined: Joined, cut: Cut) -> dict[s
     """The switches of staged.cl. An edge is where any run of any tile can start or end."""
     places = [place for strip in cut.strips for place in strip.places]
     heights = (cut.band_rows, joined.rows)
-    piece_edges = []
+    piece_edges: list[int] = []
     for piece, place in zip(pieces, places, strict=True):
         piece_edges += piece.misalignment, cut.band_rows * piece.pitch
         if place.row_slots:

@@ -1,0 +1,46 @@
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+
+from kernellab._files import SIZES, bundled
+from kernellab.experiment import Experiment, handle
+from kernellab.experiment.standings import standings
+from kernellab.results.data import read_data
+from tests.comparisons import comparison
+
+
+def test_every_row_of_data_has_a_source():
+    rows = [row for path in bundled("data").glob("*.csv") for row in read_data(path.stem)]
+    assert rows and all(row["source"] for row in rows)
+
+
+def test_cases_by_size_and_name():
+    quick, full = (Experiment("concat", size=size) for size in SIZES)
+    assert list(quick.cases("peers")) == list(full.cases("peers"))
+    assert full.cases("claims")["published"].inputs == "(1, 90, 518400) + 4 * (1, 32, 518400)"
+    assert list(quick.cases("peers", "odd, wide")) == ["odd", "wide"]
+    with pytest.raises(ValueError, match="no case 'od'; the cases are published"):
+        quick.cases("peers", ["od"])
+
+
+def test_measuring_again_leaves_no_stale_verdict(tmp_path, monkeypatch):
+    monkeypatch.setattr(handle, "compare", lambda times, **options: comparison(times))
+    monkeypatch.chdir(tmp_path)
+    lab = Experiment("mine")
+    finding = lab.claim("b wins", lab.compare("case", {"a": 200, "b": 100}), "b", over="a")
+    assert "holds" in repr(finding)
+    lab.compare("case", {"a": 100, "b": 200})
+    lab.finish()
+    (saved,) = tmp_path.glob("reports/*/mine")
+    assert pd.read_csv(saved / "claims.csv").verdict.tolist() == ["reversed"]
+    assert len(pd.read_csv(saved / "results.csv")) == 2
+
+
+def test_a_peer_that_wins_is_shown_winning():
+    results = {"case": comparison({"ours": 100, "slow": 500, "fast": 90})}
+    target = SimpleNamespace(target_device="H100", floor="0.85", goal="copy speed")
+    (line,) = standings(results, "ours", {"case": target}).to_dict("records")
+    assert line["best peer"].startswith("fast, ")
+    assert line["ratio"].startswith("0.900×")
+    assert (line["floor"], line["goal"]) == ("0.85: met", "copy speed: missed")

@@ -1,0 +1,77 @@
+import math
+
+import pytest
+
+from kernellab.results.claims import NOT_MEASURABLE, judge_claim
+from kernellab.results.comparison import Row
+from kernellab.results.plots import as_svg
+from tests.comparisons import comparison
+
+HOSTILE = "<script>$x^{$ & |"
+RESULT = comparison(
+    {"before": 200, "after": 100, "twin": 100.2, HOSTILE: 300},
+    rows=[Row("bad", "wrong", "it wrote <b>"), Row("absent", "unavailable", "needs CUDA")],
+    facts={
+        "before": {"registers": 40, "local_bytes": 96},
+        "after": {"registers": 19, "local_bytes": 0},
+        "twin": {"registers": 19, "local_bytes": 0},
+    },
+)
+
+
+def test_the_frame():
+    rows = RESULT.frame.set_index("variant")
+    after = rows.loc["after"]
+    assert after.low_us < after.median_us < after.high_us
+    measured = [after.median_us, after.call_us, after.gb_per_s, after.share]
+    assert measured == pytest.approx([100, 200, 10, 0.5], rel=0.002)
+    assert (after.ceiling, after.rounds) == ("copy", 40)
+    assert math.isnan(rows.median_us["bad"])
+    assert rows.reason["absent"] == "needs CUDA"
+
+
+def test_speedups():
+    assert float(RESULT.speedup("after", over="before")) == pytest.approx(2, rel=0.002)
+    by_call = RESULT.speedup("after", over="before", metric="call time")
+    assert by_call.ratio == pytest.approx(1.5, rel=0.002)
+    with pytest.raises(ValueError, match="'bad' has no time, as it is wrong"):
+        RESULT.speedup("bad", over="before")
+    with pytest.raises(KeyError, match="no variant is named 'aftr'"):
+        RESULT.speedup("aftr", over="before")
+
+
+def test_a_notebook_gets_a_table_and_a_figure_with_names_as_text():
+    markup = RESULT._repr_html_()
+    assert "<table" in markup and '<img src="data:image/png' in markup
+    assert "<script>" not in markup and "&lt;script&gt;" in markup and "<b>" not in markup
+    assert HOSTILE in repr(RESULT)
+    figure = RESULT.plot()
+    assert [label.get_text() for label in figure.axes[0].get_yticklabels()][-1] == HOSTILE
+    assert b"<script>" not in as_svg(figure)
+
+
+@pytest.mark.parametrize(
+    ("variant", "over", "metric", "verdict", "ratio"),
+    [
+        ("after", "before", "device time", "holds", 2),
+        ("before", "after", "device time", "reversed", 0.5),
+        ("after", "twin", "device time", "no effect", 1.002),
+        ("after", "before", "call time", "holds", 1.5),
+        ("after", "before", "registers", "holds", 40 / 19),
+        ("after", "before", "local memory", "holds", math.inf),
+        ("before", "after", "local memory", "reversed", 0),
+        ("after", "twin", "local memory", "no effect", 1),
+        ("after", HOSTILE, "registers", NOT_MEASURABLE, None),
+        ("absent", "before", "device time", NOT_MEASURABLE, None),
+    ],
+)
+def test_verdicts(variant, over, metric, verdict, ratio):
+    claim = judge_claim(RESULT, variant, over, metric)
+    assert claim["verdict"] == verdict
+    assert claim.get("ratio") == (ratio and pytest.approx(ratio, rel=0.002))
+    assert bool(claim["reason"]) == (verdict == NOT_MEASURABLE)
+
+
+def test_noise_gives_no_verdict():
+    noisy = comparison({"a": 100, "b": 101}, noise=0.1, rounds=8)
+    assert judge_claim(noisy, "a", "b", "device time")["verdict"] == "inconclusive"

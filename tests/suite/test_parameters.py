@@ -1,0 +1,93 @@
+from pathlib import Path
+
+import pytest
+
+from kernellab.suite.notebooks import Notebook, UsageError
+from kernellab.suite.parameters import assign, read_file
+
+
+def converted(default, value):
+    (share,) = assign([Notebook(Path("n.ipynb"), "", {"p": default}, 1)], {"p": value})
+    return share["p"]
+
+
+@pytest.mark.parametrize(
+    ("default", "text", "expected"),
+    [
+        ([1, 2], "[8,16]", [8, 16]),
+        ((1, 2), "32,128", [32, 128]),
+        ((1, 2), " (32, 128) ", [32, 128]),
+        ((1, 2), "32x128", [32, 128]),
+        ((1, 2), "(32,)", [32]),
+        ([1], "8", [8]),
+        ([1], "[]", []),
+        ([0.5], "1,2e-3", [1.0, 0.002]),
+        ([], "wide,one odd", ["wide", "one odd"]),
+        ([], "8,16", [8, 16]),
+        (["a"], "1, no", ["1", "no"]),
+        ([(1, 2)], "[(8, 16), (3, 4)]", [[8, 16], [3, 4]]),
+        ([(1, 2)], "(8, 16)", [[8, 16]]),
+        ([(1, 2)], "8x16,3x4", [[8, 16], [3, 4]]),
+        (1, "1e6", 1000000),
+        (1, "010", 10),
+        (0.5, "2", 2.0),
+        (True, "False", False),
+        (False, "yes", True),
+        ("", "1,2", "1,2"),
+        ("", "007", "007"),
+        (None, "32,128", [32, 128]),
+        (None, "none", None),
+        (None, "cuda:0", "cuda:0"),
+        ({"a": 1}, "{a: 2, b: x}", {"a": 2, "b": "x"}),
+    ],
+)
+def test_a_value_takes_its_defaults_type(default, text, expected):
+    assert repr(converted(default, text)) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("default", "value", "words"),
+    [
+        (3, "many", "expected a whole number, not 'many'"),
+        (3, "2.5", "expected a whole number"),
+        (3, ["1"], "expected one value"),
+        (True, "maybe", "true or false"),
+        ([1], "8,x", "expected a whole number, not 'x'"),
+        ([1], "[8,16", "unbalanced"),
+    ],
+)
+def test_a_value_that_does_not_fit(default, value, words):
+    with pytest.raises(UsageError, match=f"parameter 'p' of n: .*{words}"):
+        converted(default, value)
+
+
+def test_each_notebook_gets_only_its_own():
+    notebooks = [Notebook(Path(f"{name}.ipynb"), "", {name: 0, "both": 0}, 1) for name in "ab"]
+    assert assign(notebooks, {"a": "1", "both": "2"}) == [{"a": 1, "both": 2}, {"both": 2}]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    ["# mine\r\nshape:\r\n\t- 8\r\n\t- 16\r\nname: né\r\n", '{"shape": [8, 16], "name": "né"}'],
+)
+def test_files_as_people_save_them(tmp_path, text, encoding):
+    (tmp_path / "p.yaml").write_bytes(text.encode(encoding))
+    assert read_file(tmp_path / "p.yaml") == {"shape": ["8", "16"], "name": "né"}
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"a: 1\na: 2\n", "line 2: 'a' is set twice"),
+        (b"a: 1\nb: [\n", "line 3"),
+        (b"- 1\n", "must hold lines of `name: value`"),
+        (b"a: \xe9\n", "not UTF-8"),
+        (b"#" * (2 << 20), "over 1 MiB"),
+    ],
+    ids=range(5),
+)
+def test_bad_files(tmp_path, content, words):
+    (tmp_path / "p.yaml").write_bytes(content)
+    with pytest.raises(UsageError, match=words):
+        read_file(tmp_path / "p.yaml")

@@ -1,0 +1,77 @@
+"""Every kernel compiles for CUDA, with the settings that the plans really produce."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import kernellab
+from kernellab.devices import nvrtc, source
+from kernellab.devices.errors import CompileError
+from kernellab.devices.resources import from_ptxas_log
+from kernellab.kernels.concat.launch import Layout, Target
+from kernellab.kernels.concat.plan import plan
+
+pytestmark = pytest.mark.nvrtc
+PACKAGE = Path(kernellab.__file__).parent
+STEPWISE = {"MOVE": 16, "INDEX_BITS": 32, "EQUAL_WIDTHS": 0, "CAPACITY": 8}
+
+
+def concat_builds():
+    def dense(rows, widths):
+        return [Layout((rows, width), (width, 1)) for width in widths]
+
+    layouts = [
+        dense(9, [4096, 512]),
+        dense(9, [512] * 900),
+        dense(1, [2**37, 16]),
+        dense(999, [4] * 32),
+        dense(999, [2, 254, 30]),
+        dense(2**20, [1, 50001]),
+        [Layout((99, 99), (1, 99)), Layout((99, 9), (18, 2))],
+    ]
+    for split in (False, True):
+        targets = [Target(split, table_words=4083), Target(split), Target(split, is_cpu=True)]
+        for pieces in layouts:
+            (joined,) = dense(pieces[0].shape[0], [sum(piece.shape[1] for piece in pieces)])
+            for target in targets:
+                for launch in plan(pieces, joined, 1, 1, target):
+                    yield f"kernels/concat/{launch.file}", launch.kernel, launch.defines
+
+
+def builds():
+    yield from concat_builds()
+    for place in range(3):
+        for name in ("one_launch", "one_input"):
+            yield "kernels/concat/stepwise.cl", name, STEPWISE | {"TABLE_PLACE": place}
+    yield "measure/fma.cl", "multiply_add", {"LANES": 1, "CHAINS": 8}
+    for file in ("measure/harness.cl", "devices/probes.cl"):
+        for name in kernels_in(PACKAGE / file) - {"square_halves"}:
+            yield file, name, {}
+
+
+def kernels_in(path):
+    return set(re.findall(r"^KERNEL .*?void (\w+)", path.read_text(), re.MULTILINE))
+
+
+def compiled(file, defines, architecture):
+    return nvrtc.compile_cubin(source.load(PACKAGE / file).with_defines(defines), architecture)
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
+def test_every_kernel_compiles_and_only_the_planted_one_spills(architecture):
+    seen = set()
+    for file, name, defines in builds():
+        resources = from_ptxas_log(compiled(file, defines, architecture).log, name)
+        spills_by_design = name == "one_launch" and defines["TABLE_PLACE"] == 1
+        assert resources.registers > 0
+        assert spills_by_design or resources.local_bytes == 0, (name, defines)
+        seen.add(name)
+    files = [*PACKAGE.rglob("*.cl"), *PACKAGE.rglob("*.cu")]
+    assert seen == set().union(*map(kernels_in, files)) - {"square_halves"}  # That is OpenCL's.
+
+
+def test_an_error_names_file_and_line(tmp_path):
+    (tmp_path / "bad.cu").write_text('#include "dialect.h"\n\nKERNEL void f() { oops; }\n')
+    with pytest.raises(CompileError, match=r'bad\.cu\(3\): error: identifier "oops" is undefined'):
+        compiled(tmp_path / "bad.cu", {"SOME": 1}, "sm_80")

@@ -100,7 +100,7 @@ class Device(ABC):
         """Copy a host array to the device, keeping its memory order."""
         return self.array(self.put(np.asarray(host)))
 
-    def empty(self, shape: Shape, dtype: DTypeLike, order: Sequence[int] | None = None) -> View:
+    def empty(self, shape: Shape, dtype: DTypeLike, order: Shape | None = None) -> View:
         dtype = np.dtype(dtype)
         memory, offset = self._allocate(math.prod(shape) * dtype.itemsize)
         return View(memory, offset, shape, dense_strides(shape, dtype.itemsize, order), dtype)

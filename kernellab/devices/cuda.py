@@ -8,8 +8,7 @@ from typing import Any
 
 import cupy
 import numpy as np
-from cuda.bindings import driver
-from cupy.cuda import runtime
+from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
 from kernellab.devices import nvrtc
@@ -46,8 +45,8 @@ class CudaKernel(Kernel):
             super().__init__(device, name, self._attribute("MAX_THREADS_PER_BLOCK"))
 
     def _attribute(self, name: str) -> int:
-        attribute = getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
-        return _value(driver.cuFuncGetAttribute(attribute, self._function.ptr))
+        attribute = getattr(driver, f"CU_FUNC_ATTRIBUTE_{name}")
+        return int(driver.funcGetAttribute(attribute, self._function.ptr))
 
     def _launch(self, groups: int, threads: int, args: tuple[Any, ...]) -> None:
         with self.device.activate():
@@ -55,8 +54,8 @@ class CudaKernel(Kernel):
 
     def _read_resources(self, threads: int) -> Resources:
         with self.device.activate():
-            resident = _value(
-                driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(self._function.ptr, threads, 0)
+            resident = driver.occupancyMaxActiveBlocksPerMultiprocessor(
+                self._function.ptr, threads, 0
             )
             return Resources(
                 registers=self._attribute("NUM_REGS"),
@@ -190,10 +189,3 @@ class CudaDevice(Device):
     def elapsed_us(self, start: Any, end: Any) -> float:
         end.synchronize()
         return float(cupy.cuda.get_elapsed_time(start, end)) * 1e3
-
-
-def _value(answer: tuple[Any, Any]) -> int:
-    status, value = answer
-    if status:
-        raise RuntimeError(f"the CUDA driver failed with {status.name}")
-    return int(value)

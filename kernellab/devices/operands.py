@@ -1,6 +1,7 @@
 """Where an operator runs, and what kind of array it gives back."""
 
-import contextlib
+import functools
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -18,6 +19,11 @@ _CLASSES: dict[Kind, tuple[str, str]] = {
     "CuPy": ("cupy", "ndarray"),
     "PyOpenCL": ("pyopencl.array", "Array"),
     "PyTorch": ("torch", "Tensor"),
+}
+_HOMES = {
+    "CuPy": operator.attrgetter("data.device_id"),
+    "PyOpenCL": operator.attrgetter("queue"),
+    "PyTorch": operator.attrgetter("device"),
 }
 _kinds_by_class: dict[type, Kind] = {}
 
@@ -47,9 +53,9 @@ def device_of(array: Any) -> Device | None:
             raise ValueError("a PyOpenCL array has no queue; pass array.with_queue(queue)")
         return opencl.device_of_queue(array.queue)
     if kind == "CuPy":
-        return discovery.device(f"cuda:{array.data.device_id}")
+        return _gpu(array.data.device_id)
     if kind == "PyTorch" and array.is_cuda:
-        return discovery.device(f"cuda:{array.device.index}")
+        return _gpu(array.device.index)
     return None
 
 
@@ -72,19 +78,20 @@ class Site:
     def __init__(self, operands: Sequence[Any], name_of: Callable[[int], str]) -> None:
         self._name_of = name_of
         self._operands = operands
-        self._kinds = [kind_of(operand) for operand in operands]
+        self._kinds = list(map(kind_of, operands))
         self.kind: Kind = "NumPy"
         self.device = self._find_device()
-        self._stream: AbstractContextManager[Any] = contextlib.nullcontext()
+        self._stream: AbstractContextManager[Any] | None = None
 
     def _find_device(self) -> Device:
         first, first_home = -1, None
-        for position, (operand, kind) in enumerate(zip(self._operands, self._kinds, strict=True)):
+        for position, kind in enumerate(self._kinds):
             if kind == "NumPy":
                 continue
+            operand = self._operands[position]
             if kind == "PyTorch":
                 _torch().check(self._name_of(position), operand)
-            home = _home(operand, kind)
+            home = _HOMES[kind](operand)
             if first < 0:
                 first, first_home, self.kind = position, home, kind
             elif kind != self.kind:
@@ -92,7 +99,7 @@ class Site:
                     f"{self._name_of(position)} is a {kind} array, "
                     f"but {self._name_of(first)} is a {self.kind} array"
                 )
-            elif home != first_home:
+            elif home is not first_home and home != first_home:
                 raise ValueError(
                     f"{self._name_of(position)} and {self._name_of(first)} are on different "
                     + ("OpenCL queues" if kind == "PyOpenCL" else "devices")
@@ -101,12 +108,13 @@ class Site:
 
     def __enter__(self) -> "Site":
         if self.kind == "PyTorch":
-            self._stream = _torch().callers_stream(self._gpu_number)
-            self._stream.__enter__()
+            self._stream = stream = _torch().callers_stream(self._gpu_number)
+            stream.__enter__()
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        self._stream.__exit__(*exception)
+        if self._stream:
+            self._stream.__exit__(*exception)
 
     @property
     def _gpu_number(self) -> int:
@@ -129,7 +137,7 @@ class Site:
         except (TypeError, ValueError) as error:
             raise type(error)(f"{self._name_of(position)}: {error}") from None
 
-    def empty(self, shape: Shape, dtype: np.dtype[Any], order: Sequence[int] | None = None) -> View:
+    def empty(self, shape: Shape, dtype: np.dtype[Any], order: Shape | None = None) -> View:
         """Room for a result."""
         if self.kind == "PyTorch":
             room: View = _torch().empty(self._gpu_number, shape, dtype, order)
@@ -150,22 +158,23 @@ class Site:
         described = out if view is None else view
         if described.shape != shape:
             raise ValueError(f"out has shape {described.shape}, but the result has shape {shape}")
-        if described.dtype.newbyteorder("=") != dtype:
+        if described.dtype != dtype and described.dtype.newbyteorder("=") != dtype:
             raise TypeError(f"out has type {described.dtype}, but the result has type {dtype}")
         if view is None and not out.flags.writeable:
             raise ValueError("out is read-only")
-        steps = zip(shape, described.strides, strict=True)
-        if 0 not in shape and any(length > 1 and not stride for length, stride in steps):
-            raise ValueError("out is a broadcast view, whose elements share memory")
+        if 0 in described.strides and 0 not in shape:
+            steps = zip(shape, described.strides, strict=True)
+            if any(length > 1 and not stride for length, stride in steps):
+                raise ValueError("out is a broadcast view, whose elements share memory")
         return view
 
 
-def _home(array: Any, kind: Kind) -> Any:
-    if kind == "CuPy":
-        return array.data.device_id
-    return array.queue if kind == "PyOpenCL" else array.device
+@functools.cache
+def _gpu(number: int) -> Device:
+    return discovery.device(f"cuda:{number}")
 
 
+@functools.cache
 def _torch() -> Any:
     from kernellab.devices import torch_tensors
 

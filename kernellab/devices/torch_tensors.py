@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -40,7 +40,7 @@ def view(tensor: Any) -> View:
     return View(tensor, tensor.data_ptr(), tuple(tensor.shape), strides, dtype)
 
 
-def empty(index: int, shape: Shape, dtype: np.dtype[Any], order: Sequence[int] | None) -> View:
+def empty(index: int, shape: Shape, dtype: np.dtype[Any], order: Shape | None) -> View:
     strides = dense_strides(shape, 1, order)
     return view(torch.empty_strided(shape, strides, dtype=getattr(torch, dtype.name), device=index))
 

@@ -1,5 +1,6 @@
 """A strided array in device memory, whichever library owns it."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -24,15 +25,8 @@ class View(NamedTuple):
 
     def extent(self) -> tuple[int, int]:
         """The offsets of the first byte touched, and of the one after the last."""
-        if 0 in self.shape:
-            return self.offset, self.offset
-        low = high = self.offset
-        for length, stride in zip(self.shape, self.strides, strict=True):
-            if stride < 0:
-                low += (length - 1) * stride
-            else:
-                high += (length - 1) * stride
-        return low, high + self.dtype.itemsize
+        low, high = _reach(self.shape, self.strides, self.dtype.itemsize)
+        return self.offset + low, self.offset + high
 
     def span(self) -> "View":
         """Every byte from the first touched to the last, gaps included."""
@@ -40,11 +34,20 @@ class View(NamedTuple):
         return byte_view(self.memory, low, high - low)
 
 
+@functools.lru_cache(maxsize=4096)
+def _reach(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
+    if 0 in shape:
+        return 0, 0
+    steps = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    return sum(min(step, 0) for step in steps), sum(max(step, 0) for step in steps) + itemsize
+
+
 def byte_view(memory: Any, offset: int, nbytes: int) -> View:
     return View(memory, offset, (nbytes,), (1,), np.dtype(np.uint8))
 
 
-def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = None) -> Shape:
+@functools.lru_cache(maxsize=4096)
+def dense_strides(shape: Shape, itemsize: int, order: Shape | None = None) -> Shape:
     """Strides with no gaps. `order` lists the axes from slowest to fastest; the default is C's."""
     strides = [0] * len(shape)
     for axis in reversed(range(len(shape)) if order is None else order):

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from kernellab.results.comparison import Comparison
-from kernellab.results.estimates import ratio_text
+from kernellab.results.estimates import CALL, ratio_text
 from kernellab.results.tables import digits
 
 _COPY_SPEED = "copy speed"
@@ -38,7 +38,8 @@ def standings(
             line["our call, µs"] = digits(row["call_us"])
         line["best peer"] = f"{best}, {digits(result.median(best, speedup.metric) or 0)} µs"
         line["ratio"] = ratio_text(speedup.ratio, speedup.low, speedup.high)
-        line["ratio by"] = speedup.metric
+        if speedup.metric == CALL:
+            line["ratio"] += ", by call"
         if (target := targets.get(case)) and target.floor:
             line["target for"] = target.target_device
             line["floor"] = _mark(target.floor, speedup.ratio >= float(target.floor))

@@ -38,6 +38,7 @@ _STYLE: Any = {
     "legend.frameon": False,
     "svg.hashsalt": "kernellab",
 }
+_OFF_SCALE = 10
 _WIDTH_INCHES, _LINE_INCHES = 8.0, 0.27
 
 
@@ -49,12 +50,15 @@ def plot_times(results: Mapping[str, Comparison], metric: str | None = None) -> 
     }
     columns = 2 if len(results) > 2 else 1
     rows = -(-len(results) // columns)
-    height = rows * (_LINE_INCHES * max(map(len, timed.values())) + 0.95) + 0.55
+    lines = [max(len(variants), 2) for variants in timed.values()]
+    heights = [max(lines[row * columns : (row + 1) * columns]) for row in range(rows)]
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(_WIDTH_INCHES, height), layout="constrained")
+        size = (_WIDTH_INCHES, _LINE_INCHES * sum(heights) + 0.85 * rows + 0.55)
+        figure = Figure(figsize=size, layout="constrained")
+        grid = figure.add_gridspec(rows, columns, height_ratios=heights, hspace=0.06)
         legend: dict[str, Line2D] = {}
-        for number, (title, result) in enumerate(results.items(), start=1):
-            axes = figure.add_subplot(rows, columns, number)
+        for number, (title, result) in enumerate(results.items()):
+            axes = figure.add_subplot(grid[number])
             axes.set_title(title)
             legend |= _draw_times(axes, result, timed[title], metric)
         if legend:
@@ -70,9 +74,19 @@ def _draw_times(
 ) -> dict[str, Line2D]:
     legend = {}
     reach: list[float] = []
-    for line, variant in enumerate(variants):
-        metric = CALL if wanted == CALL else result.metric_of(variant)
-        median, low, high = result.interval(variant, metric)
+    metrics = [CALL if wanted == CALL else result.metric_of(variant) for variant in variants]
+    estimates = list(map(result.interval, variants, metrics))
+    on_device = [
+        each[0] for each, metric in zip(estimates, metrics, strict=True) if metric == DEVICE
+    ]
+    for line, ((median, low, high), metric) in enumerate(zip(estimates, metrics, strict=True)):
+        if median > _OFF_SCALE * max(on_device, default=median):
+            # On the scale, a host's time would squeeze all the others into one spot.
+            text = f"{digits(median)} by call time, off the scale →"
+            axes.text(
+                1, line, text, transform=axes.get_yaxis_transform(), ha="right", va="center", size=8
+            )
+            continue
         legend[metric] = _draw_estimate(axes, line, (median, low, high), _METRIC_STYLES[metric])
         _label(axes, digits(median), high, line)
         reach += low, high
@@ -134,7 +148,7 @@ def _finish_axes(axes: Axes, labels: list[str], reach: list[float], title: str) 
     span = max(max(reach) / min(reach), 2.0)
     left = min(reach) / span**0.07
     axes.set(xscale="log", xlim=(left, left * span**1.3), ylim=(max(len(labels), 1) - 0.4, -0.6))
-    steps = (1, 1.5, 2, 3, 5, 7) if span < 6 else (1, 2, 5) if span < 60 else (1,)
+    steps = (1, 1.5, 2, 3, 5, 7) if span < 4 else (1, 2, 5) if span < 25 else (1,)
     axes.xaxis.set_major_locator(ticker.LogLocator(subs=steps, numticks=12))
     axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.10g}"))
     axes.xaxis.set_minor_locator(ticker.NullLocator())

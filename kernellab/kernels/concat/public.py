@@ -1,5 +1,6 @@
 """`kl.concat` and `kl.split`."""
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from numbers import Integral
@@ -19,7 +20,7 @@ def concat(arrays: Iterable[Any], axis: int | None = 0, *, out: Any = None) -> A
 
     The result is the operands' kind of array, in their memory order if they share one.
     """
-    if not isinstance(arrays, Iterable | np.ndarray) and not is_array(arrays):
+    if not (hasattr(arrays, "__iter__") or is_array(arrays)):
         raise TypeError(f"arrays must be a sequence of arrays, not {type(arrays).__name__}")
     operands = list(arrays)
     count = len(operands)
@@ -33,9 +34,10 @@ def concat(arrays: Iterable[Any], axis: int | None = 0, *, out: Any = None) -> A
         if axis is None:
             pieces, axis = [_flattened(device, piece) for piece in pieces], 0
         axis = _checked_axis(axis, pieces[0], "arrays[0]")
-        shape, dtype = _joined_shape(pieces, axis), pieces[0].dtype
+        dtype = pieces[0].dtype
+        shape, order = _joined_layout(tuple([piece[2:] for piece in pieces]), axis)
         if out is None:
-            joined = site.empty(shape, dtype, _shared_order(pieces))
+            joined = site.empty(shape, dtype, order)
             _join(device, pieces, joined, axis)
             return site.result(joined)
 
@@ -43,7 +45,7 @@ def concat(arrays: Iterable[Any], axis: int | None = 0, *, out: Any = None) -> A
         if given is not None and not device.overlaps(given, pieces):
             _join(device, pieces, given, axis)
             return out
-        joined = device.empty(shape, dtype, _shared_order(pieces))
+        joined = device.empty(shape, dtype, order)
         _join(device, pieces, joined, axis)
         if given is None:
             np.copyto(out, device.get(joined))
@@ -82,32 +84,33 @@ def _join(device: Device, pieces: Sequence[View], joined: View, axis: int) -> No
 def _checked_axis(axis: Any, view: View, name: str) -> int:
     if not view.shape:
         raise ValueError(f"{name} is zero-dimensional, so it has no axis to work along")
-    if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
+    if isinstance(axis, bool) or not isinstance(axis, (int, np.integer)):
         raise TypeError(f"axis must be an integer, not {axis!r}")
     return int(normalize_axis_index(int(axis), len(view.shape)))
 
 
-def _joined_shape(pieces: Sequence[View], axis: int) -> Shape:
-    first = pieces[0]
-    before, after, length = first.shape[:axis], first.shape[axis + 1 :], 0
-    for number, (_, _, shape, _, dtype) in enumerate(pieces):
-        if len(shape) != len(first.shape) or shape[:axis] != before or shape[axis + 1 :] != after:
+@functools.lru_cache(maxsize=256)
+def _joined_layout(pieces: tuple[Any, ...], axis: int) -> tuple[Shape, Shape | None]:
+    """The result's shape and memory order, from each piece's shape, strides and type."""
+    first, _, first_dtype = pieces[0]
+    before, after, length = first[:axis], first[axis + 1 :], 0
+    for number, (shape, _, dtype) in enumerate(pieces):
+        if len(shape) != len(first) or shape[:axis] != before or shape[axis + 1 :] != after:
             raise ValueError(
-                f"arrays[{number}] has shape {shape} and arrays[0] has {first.shape}, "
+                f"arrays[{number}] has shape {shape} and arrays[0] has {first}, "
                 f"but they may differ only along axis {axis}"
             )
-        if dtype != first.dtype:
+        if dtype != first_dtype:
             raise TypeError(
-                f"arrays[{number}] has type {dtype} and arrays[0] has {first.dtype}; "
+                f"arrays[{number}] has type {dtype} and arrays[0] has {first_dtype}; "
                 "convert them to one type first"
             )
         length += shape[axis]
-    return (*before, length, *after)
+    return (*before, length, *after), _shared_order({piece[:2] for piece in pieces})
 
 
-def _shared_order(pieces: Sequence[View]) -> Shape | None:
+def _shared_order(layouts: set[tuple[Shape, Shape]]) -> Shape | None:
     """The pieces' memory order if they have one other than C's, such as channels-last."""
-    layouts = {(piece.shape, piece.strides) for piece in pieces}
     if all(is_in_order(*layout, range(len(layout[0]))) for layout in layouts):
         return None
     _, strides = max(layouts, key=lambda layout: (sum(n > 1 for n in layout[0]), layout))

@@ -1,5 +1,6 @@
 // The published kernel's ideas, each behind a switch, so that a pair can differ in one thing.
-// A grid-stride loop over the joined rows × columns, in units of MOVE bytes.
+// A grid-stride loop over the joined rows × columns, in units of MOVE bytes. It is not unrolled,
+// or the compiler would fill whatever registers an idea frees.
 // Bytes: each read once and written once. FLOPs: none.
 #include "dialect.h"
 
@@ -26,7 +27,7 @@ typedef struct { u64 addresses[CAPACITY]; index ends[CAPACITY]; } Table;
 
 KERNEL void one_launch(ARRAY(joined), index rows, index columns, index equal_width, TABLE) {
   const index stride = (index)GROUP_COUNT * GROUP_SIZE;
-  for (index i = (index)GROUP_ID * GROUP_SIZE + THREAD_ID; i < rows * columns; i += stride) {
+  NO_UNROLL for (index i = (index)GROUP_ID * GROUP_SIZE + THREAD_ID; i < rows * columns; i += stride) {
     const index row = i / columns, column = i - row * columns;
     // [widths]
 #if EQUAL_WIDTHS
@@ -47,7 +48,7 @@ KERNEL void one_launch(ARRAY(joined), index rows, index columns, index equal_wid
 // Where everyone starts: a launch for each input.
 KERNEL void one_input(ARRAY(joined), ARRAY(piece), index rows, index columns, index width) {
   const index stride = (index)GROUP_COUNT * GROUP_SIZE;
-  for (index i = (index)GROUP_ID * GROUP_SIZE + THREAD_ID; i < rows * width; i += stride) {
+  NO_UNROLL for (index i = (index)GROUP_ID * GROUP_SIZE + THREAD_ID; i < rows * width; i += stride) {
     const index row = i / width;
     START(unit, joined)[row * columns + i - row * width] = START(unit, piece)[i];
   }

@@ -35,6 +35,13 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    launch = Kernel.__call__
+
+    def noted(kernel, *args):
+        launch(kernel, *args)
+        _launched.add(kernel.name)
+
+    Kernel.__call__ = noted
     if config.getoption("--exact-allocations"):
         import cupy
 
@@ -55,19 +62,6 @@ def pytest_generate_tests(metafunc):
         devices = [each for each in _devices() if runtime in each.info.runtime]
         assert devices, f"no working device belongs to {runtime}"
         metafunc.parametrize("device", devices, ids=[each.id for each in devices], scope="session")
-
-
-@pytest.fixture(autouse=True, scope="session")
-def _note_launches():
-    launch = Kernel.__call__
-
-    def noted(kernel, *args):
-        launch(kernel, *args)
-        _launched.add(kernel.name)
-
-    Kernel.__call__ = noted
-    yield
-    Kernel.__call__ = launch
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,9 @@
 """Check a variant before it is timed."""
 
+import contextlib
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -87,26 +88,30 @@ class Checker:
         gets_out = self._has_reference and takes_out(variant.call, len(inputs.args))
         outputs = self._outputs(on_host) if gets_out else _Outputs()
         work = self._bind(variant, inputs, outputs)
+        max_error = None
         try:
             self._device.synchronize()
             start = time.perf_counter()
-            work()
+            returned = work()
             self._device.synchronize()
             first_call_us = (time.perf_counter() - start) * 1e6
             self._require_unchanged(inputs)
             # Not the first call, so a variant that works only once is caught too.
             for poison in self._poisons:
                 self._poison(outputs, poison)
-                with (
-                    self._device.poisoned_allocations(poison, _GUARD_BYTES) as guards,
-                    self._device.logged_launches() as launches,
-                ):
-                    returned = work()
-                self._device.synchronize()
-                self._require_unchanged(inputs)
-                self._require_guards(outputs, guards, poison)
-                results = outputs.arrays if gets_out else self._as_list(returned)
-                max_error = self._require_answer(results, poison) if self._has_reference else None
+                earlier = returned if self._has_reference and not gets_out else None
+                with self._poisoned_results(earlier, inputs, poison):
+                    with (
+                        self._device.poisoned_allocations(poison, _GUARD_BYTES) as guards,
+                        self._device.logged_launches() as launches,
+                    ):
+                        returned = work()
+                    self._device.synchronize()
+                    self._require_unchanged(inputs)
+                    self._require_guards(outputs, guards, poison)
+                    results = outputs.arrays if gets_out else self._as_list(returned)
+                    if self._has_reference:
+                        max_error = self._require_answer(results, poison)
         except Exception:
             inputs.undo_changes()
             raise
@@ -175,6 +180,30 @@ class Checker:
             else:
                 block.fill(poison)
 
+    @contextlib.contextmanager
+    def _poisoned_results(self, returned: Any, inputs: Inputs, poison: int) -> Iterator[None]:
+        """A variant may return a buffer that it keeps, in which another left the right answer."""
+        arrays = [array for _, array in arrays_in(returned, "") if self._may_poison(array, inputs)]
+        saved = Inputs(self._device, tuple(arrays))
+        try:
+            for array in arrays:
+                if isinstance(array, np.ndarray):
+                    np.copyto(array, _poison_value(array.dtype, poison))
+                else:
+                    self._device.fill(view_of(self._device, array).span(), poison)
+            yield
+        finally:
+            saved.undo_changes()  # The buffer is the user's.
+
+    def _may_poison(self, array: Any, inputs: Inputs) -> bool:
+        if isinstance(array, np.ndarray):
+            can_fill = array.flags.writeable and array.nbytes > 0 and not array.dtype.hasobject
+            return can_fill and not inputs.overlap(array)
+        if device_of(array) is not self._device:
+            return False
+        view = view_of(self._device, array)
+        return 0 < view.nbytes == view.span().nbytes and not inputs.overlap(view)
+
     def _require_guards(self, outputs: _Outputs, allocated: list[View], poison: int) -> None:
         intact = np.full(_GUARD_BYTES, poison, np.uint8)
         bands: list[tuple[str, Any]] = [("past the end of an array it made", g) for g in allocated]
@@ -231,6 +260,10 @@ class Checker:
         if fault:
             raise WrongResult(f"in {name}, {fault}")
         return max_error
+
+
+def _poison_value(dtype: np.dtype[Any], poison: int) -> NDArray[Any]:
+    return np.full(dtype.itemsize, poison, np.uint8).view(dtype).reshape(())
 
 
 def _has_nan(values: NDArray[Any]) -> bool:

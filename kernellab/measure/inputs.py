@@ -49,6 +49,11 @@ class Inputs:
                 self._on_device[name] = span, saved
         self.are_all_on_host = bool(self._on_host) and not self._on_device
 
+    def overlap(self, other: View | np.ndarray[Any, Any]) -> bool:
+        if isinstance(other, View):
+            return self._device.overlaps(other, [span for span, _ in self._on_device.values()])
+        return any(np.may_share_memory(other, host) for host, _ in self._on_host.values())
+
     def undo_changes(self) -> list[str]:
         """Put back whatever was changed, and name it."""
         changed = []

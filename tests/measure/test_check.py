@@ -164,3 +164,23 @@ def test_failures_and_refusals_are_told_apart(device, host):
     assert f"a work-group of {2 * device.info.max_threads} is more than" in rows.reason["oversized"]
     assert rows.reason["broken"] == "ZeroDivisionError: division by zero"
     assert rows.median_us.notna().tolist() == [False, False, False, True]
+
+
+@pytest.mark.parametrize("on_host", [False, True], ids=["device", "host"])
+def test_a_kept_buffer_does_not_pass_on_another_variants_answer(device, host, on_host):
+    x, kept = (array if on_host else device.asarray(array) for array in (host, np.zeros_like(host)))
+
+    def half(x):
+        kl.concat([x[: N // 2]], out=kept[: N // 2])
+        return kept
+
+    variants = {
+        "right": lambda x: kl.concat([x], out=kept),
+        "idle": lambda x: kept,
+        "half": half,
+        "the input itself": lambda x: x,
+    }
+    rows = rows_of(variants, (x,), lambda x: x)
+    assert rows.status.tolist() == ["ok", "wrong", "wrong", "ok"]
+    assert "(500 never written)" in rows.reason["half"]
+    np.testing.assert_array_equal(kl.to_numpy(kept), host)

@@ -148,9 +148,10 @@ class Checker:
 
     @functools.cached_property
     def _poisons(self) -> list[int]:
-        """Bytes of 0xFF are a NaN. If that could pass for a right answer, a second byte follows."""
+        """0xFF is a NaN in most floats. If it could pass for an answer, a second byte follows."""
         for expected, dtype in zip(self._expected, self._dtypes, strict=True):
-            if epsilon_of(dtype) is None or _has_nan(expected):
+            is_nan = epsilon_of(dtype) and _has_nan(_poison_value(dtype, _NAN_POISON))
+            if not is_nan or _has_nan(expected):
                 return [_NAN_POISON, _OTHER_POISON]
         return [_NAN_POISON]
 

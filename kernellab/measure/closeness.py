@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _DEFAULT_EPSILONS = 8
+_LOOSEST_DEFAULT = 2**-6  # Eight epsilons of an 8-bit float would let all zeros pass.
 _CHUNK = 1 << 22
 
 
@@ -41,7 +42,7 @@ def judge(
         if actual.dtype == bool:  # NumPy reads any byte but zero as True, poison included.
             wrong |= actual.view(np.uint8) > 1
     else:
-        rtol = _DEFAULT_EPSILONS * (epsilon or 0) if tolerance.rtol is None else tolerance.rtol
+        rtol = _default_rtol(epsilon or 0) if tolerance.rtol is None else tolerance.rtol
         # Near zero, a sum's rounding error is set by its terms, so by the result's typical size.
         atol = rtol * _typical_size(expected) if tolerance.atol is None else tolerance.atol
         wrong = np.empty(actual.shape, bool)
@@ -61,7 +62,16 @@ def judge(
     return Closeness(max_error, f"{fault}; at {where}, {actual[first]} should be {expected[first]}")
 
 
+def _default_rtol(epsilon: float) -> float:
+    # Rounding alone costs half an epsilon.
+    return min(_DEFAULT_EPSILONS * epsilon, max(_LOOSEST_DEFAULT, epsilon / 2))
+
+
 def _widened(values: NDArray[Any]) -> NDArray[Any]:
+    if values.dtype.char in "gG":
+        return values
+    if values.dtype.kind in "iu" and values.itemsize == 8:  # float64 would drop the low bits.
+        return values.astype(np.longdouble)
     with np.errstate(invalid="ignore"):  # A signalling NaN.
         return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -184,3 +185,25 @@ def test_a_kept_buffer_does_not_pass_on_another_variants_answer(device, host, on
     assert rows.status.tolist() == ["ok", "wrong", "wrong", "ok"]
     assert "(500 never written)" in rows.reason["half"]
     np.testing.assert_array_equal(kl.to_numpy(kept), host)
+
+
+@pytest.mark.parametrize(
+    ("name", "factor"), [("bfloat16", 1.05), ("float8_e4m3fn", 1.3), ("float8_e5m2", 0)]
+)
+def test_a_coarse_type_excuses_only_its_rounding(host, name, factor):
+    dtype = getattr(ml_dtypes, name)
+    variants = {"rounded": lambda x: x.astype(dtype), "off": lambda x: (factor * x).astype(dtype)}
+    rows = rows_of(variants, (host,), lambda x: x, out_dtype=dtype)
+    assert rows.status.tolist() == ["ok", "wrong"]
+
+
+def test_a_float_in_which_the_poison_is_a_number():
+    x = np.full(4, 0xFF, np.uint8).view(ml_dtypes.float8_e4m3fnuz)
+    assert rows_of({"idle": lambda x, out: None}, (x,), lambda x: x).status.item() == "wrong"
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64, np.longdouble])
+def test_errors_that_float64_cannot_see(dtype):
+    variants = {"near": lambda x: x + 1, "far": lambda x: x + 100}
+    rows = rows_of(variants, (np.full(3, 2**62, dtype),), lambda x: x, rtol=0, atol=1)
+    assert (rows.status.tolist(), rows.max_error["near"]) == (["ok", "wrong"], 1)

@@ -134,7 +134,7 @@ class Checker:
         return functools.partial(variant.call, *args, out=out[0] if self._is_single else out)
 
     def _as_list(self, returned: Any) -> list[Any]:
-        if not self._expected:
+        if not self._has_reference:
             return []
         if returned is None:
             raise WrongResult("it returned nothing, and takes no out= to write to")

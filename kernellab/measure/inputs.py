@@ -13,20 +13,31 @@ from kernellab.measure.tools import which_differ
 
 def arrays_in(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     """Every array in nested lists, tuples and dicts, with the expression that reaches it."""
-    if is_array(value):
-        yield name, value
-    elif isinstance(value, list | tuple | dict):
+    return ((path, part) for path, part in _parts_of(value, name) if is_array(part))
+
+
+def _parts_of(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    yield name, value
+    if isinstance(value, list | tuple | dict):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from arrays_in(item, f"{name}[{key!r}]")
+            yield from _parts_of(item, f"{name}[{key!r}]")
+
+
+def _identities(container: list[Any] | dict[Any, Any]) -> list[int]:
+    items = [*container, *container.values()] if isinstance(container, dict) else container
+    return [id(item) for item in items]
 
 
 def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
     if is_array(value):
         return function(value)
-    if type(value) in (list, tuple):
-        return type(value)(map_arrays(function, item) for item in value)
-    if type(value) is dict:
-        return {key: map_arrays(function, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        make = getattr(value, "_make", type(value))  # A named tuple has its own way.
+        return make([map_arrays(function, item) for item in value])
+    if isinstance(value, dict):
+        mapped = value.copy()
+        mapped.update({key: map_arrays(function, item) for key, item in value.items()})
+        return mapped
     return value
 
 
@@ -36,6 +47,11 @@ class Inputs:
         self._device = device
         self._on_device: dict[str, tuple[View, View]] = {}
         self._on_host: dict[str, tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]] = {}
+        self._containers: dict[str, tuple[Any, Any]] = {
+            name: (part, part.copy())
+            for name, part in _parts_of(args, "args")
+            if isinstance(part, list | dict)
+        }
         for name, array in arrays_in(args, "args"):
             home = device_of(array)
             if home is None:
@@ -65,6 +81,11 @@ class Inputs:
         for name, (host, copy) in self._on_host.items():
             if not same_bits(host, copy):
                 np.copyto(host, copy)
+                changed.append(name)
+        for name, (container, items) in self._containers.items():
+            if _identities(container) != _identities(items):
+                container.clear()
+                (container.update if isinstance(container, dict) else container.extend)(items)
                 changed.append(name)
         return changed
 

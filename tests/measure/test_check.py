@@ -1,5 +1,6 @@
 """Planted faults: each must be caught, named, and leave the other variants their times."""
 
+from collections import OrderedDict, namedtuple
 from pathlib import Path
 
 import ml_dtypes
@@ -207,3 +208,29 @@ def test_errors_that_float64_cannot_see(dtype):
     variants = {"near": lambda x: x + 1, "far": lambda x: x + 100}
     rows = rows_of(variants, (np.full(3, 2**62, dtype),), lambda x: x, rtol=0, atol=1)
     assert (rows.status.tolist(), rows.max_error["near"]) == (["ok", "wrong"], 1)
+
+
+def test_a_changed_list_or_dict_is_a_changed_input(host):
+    variants = {
+        "pops": lambda xs, options: xs.pop(0) * options["by"],
+        "sets": lambda xs, options: options.update(by=3) or 2 * xs[0],
+        "right": lambda xs, options: xs[0] * options["by"],
+        "on the host": kl.Variant(lambda xs, options: xs[0] * options["by"], host=True),
+    }
+    xs, options = [host], {"by": 2}
+    rows = rows_of(variants, (xs, options), variants["pops"])
+    assert rows.reason.tolist() == [*(f"it changed its input args[{n}]" for n in (0, 1)), "", ""]
+    assert xs[0] is host and options == {"by": 2}
+
+
+def test_the_reference_gets_numpy_arrays_in_any_tuple_or_dict(device, host):
+    x = device.asarray(host)
+    args = (namedtuple("Pair", "left right")(x, x), OrderedDict(last=x))
+    variants = {"right": lambda pair, more: kl.concat([*pair, more["last"]])}
+    rows = rows_of(variants, args, lambda pair, more: np.r_[pair.left, pair.right, more["last"]])
+    assert rows.status.item() == "ok"
+
+
+def test_an_answer_of_no_arrays_is_still_checked(host):
+    variants = {"none": lambda x: [], "one": lambda x: [x]}
+    assert rows_of(variants, (host,), lambda x: []).status.tolist() == ["ok", "wrong"]

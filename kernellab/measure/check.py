@@ -115,8 +115,10 @@ class Checker:
         except Exception:
             inputs.undo_changes()
             raise
-        homes = [device_of(array) for _, array in arrays_in([*outputs.arrays] or returned, "")]
-        on_host = on_host or None in homes or isinstance(returned, np.generic)
+        # Device time would miss the work behind any result on the host, a plain number included.
+        results = results or [array for _, array in arrays_in(returned, "")] or [returned]
+        known = [r for r in results if self._has_reference or is_array(r) or np.isscalar(r)]
+        on_host = on_host or None in map(device_of, known)
         return Checked(work, on_host, first_call_us, max_error, launches)
 
     def _bind(self, variant: Variant, inputs: Inputs, outputs: _Outputs) -> Work:

@@ -234,3 +234,9 @@ def test_the_reference_gets_numpy_arrays_in_any_tuple_or_dict(device, host):
 def test_an_answer_of_no_arrays_is_still_checked(host):
     variants = {"none": lambda x: [], "one": lambda x: [x]}
     assert rows_of(variants, (host,), lambda x: []).status.tolist() == ["ok", "wrong"]
+
+
+@pytest.mark.parametrize("reference", [lambda n: n * (n - 1) // 2, None], ids=["checked", "not"])
+def test_a_plain_number_was_computed_on_the_host(reference):
+    rows = rows_of({"loop": lambda n: sum(range(n))}, (1000,), reference)
+    assert rows.metric.item() == "call time" and "runs on the host" in rows.note.item()

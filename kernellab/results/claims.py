@@ -1,6 +1,7 @@
 """A claim that one variant beats another, and the verdict that a comparison gives it."""
 
 import math
+import statistics
 from typing import Any
 
 import pandas as pd
@@ -59,13 +60,21 @@ def judge_claim(result: Comparison, variant: str, over: str, metric: str) -> dic
         ours, theirs = (row.facts.get(column) for row in rows)
         if ours is None or theirs is None:
             reason = f"this back end does not report {metric}"
+            if metric == "error":
+                reason = "there is no reference"
+            elif not all("launches" in row.facts for row in rows):
+                reason = f"only kernellab's own kernels report {metric}"
             return claim | {"verdict": NOT_MEASURABLE, "reason": reason}
         ratio = theirs / ours if ours else math.inf if theirs else 1.0
         outcome = Speedup(ratio, ratio, ratio, 0.0, metric)
     else:
         outcome = result.speedup(variant, over, metric=CALL if metric == CALL else None)
-        ours, theirs = (result.median(row.variant, outcome.metric) for row in rows)
+        ours, theirs = map(statistics.median, result.paired(variant, over, outcome.metric))
         unit = "µs"
+    notes = dict(zip(result.frame["variant"], result.frame["note"], strict=True))
+    caveats = [f"{name}: {notes[name]}" for name in (variant, over) if notes[name]]
+    if unit == "µs" and result.conditions.cache == "warm":
+        caveats.append("warm cache")
     return claim | {
         "metric": outcome.metric,
         "ratio": outcome.ratio,
@@ -76,7 +85,7 @@ def judge_claim(result: Comparison, variant: str, over: str, metric: str) -> dic
         "value": ours,
         "over_value": theirs,
         "unit": unit,
-        "reason": "" if outcome.metric == metric else "a variant cannot be gated",
+        "reason": "; ".join(caveats),
     }
 
 
@@ -86,13 +95,14 @@ def readable_claims(claims: pd.DataFrame) -> pd.DataFrame:
     lines = []
     for claim in claims.to_dict("records"):
         published = here = ""
-        values = claim["reason"] if isinstance(claim["reason"], str) else ""
+        values = reason = claim["reason"] if isinstance(claim["reason"], str) else ""
         if not pd.isna(claim["published"]):
             published = f"{claim['published']:.2f}× ({claim['published_note']})"
         if not pd.isna(claim["ratio"]):
             is_time = claim["metric"] in (DEVICE, CALL)
             show = digits if is_time else "{:.3g}".format
             values = f"{show(claim['over_value'])} → {show(claim['value'])} {claim['unit']}".strip()
+            values += f" ({reason})" if reason else ""
             if is_time:
                 here = ratio_text(claim["ratio"], claim["low"], claim["high"])
             elif 0 < claim["ratio"] < math.inf:

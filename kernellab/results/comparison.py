@@ -118,15 +118,16 @@ class Comparison:
         for name in (variant, over):
             if (name, metric) not in self._rounds:
                 raise ValueError(f"{name!r} has no {metric}")
+        ours, theirs = self.paired(variant, over, metric)
+        return speedup(
+            ours, theirs, band=self.conditions.band, metric=metric, seed=self.conditions.seed
+        )
+
+    def paired(self, variant: str, over: str, metric: str) -> tuple[list[float], list[float]]:
+        """Each one's times in the rounds that both took part in."""
         ours, theirs = self._rounds[variant, metric], self._rounds[over, metric]
         shared = sorted(ours.keys() & theirs.keys())
-        return speedup(
-            [ours[number] for number in shared],
-            [theirs[number] for number in shared],
-            band=self.conditions.band,
-            metric=metric,
-            seed=self.conditions.seed,
-        )
+        return [ours[number] for number in shared], [theirs[number] for number in shared]
 
     def plot(self, title: str = "", *, metric: str | None = None) -> "Figure":
         """Each variant's median with its interval, beside the ceiling."""

@@ -45,6 +45,7 @@ def readable(frame: pd.DataFrame) -> pd.DataFrame:
             line["median µs"] = digits(known["median_us"])
             line["95% interval"] = f"{digits(known['low_us'])} to {digits(known['high_us'])}"
             remarks = [known["metric"] == "call time" and "call time", known.get("note")]
+            remarks.insert(0, known.get("cache") == "warm" and "warm cache")
         else:
             remarks = [known["status"], known.get("reason")]
         for column, (heading, show) in shown.items():

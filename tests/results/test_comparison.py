@@ -1,10 +1,13 @@
+import dataclasses
 import math
 
+import pandas as pd
 import pytest
 
-from kernellab.results.claims import NOT_MEASURABLE, judge_claim
-from kernellab.results.comparison import Row
+from kernellab.results.claims import COLUMNS, NOT_MEASURABLE, judge_claim, readable_claims
+from kernellab.results.comparison import Comparison, Row, Sample
 from kernellab.results.plots import as_svg
+from kernellab.results.tables import readable
 from tests.comparisons import comparison
 
 HOSTILE = "<script>$x^{$ & |"
@@ -75,3 +78,22 @@ def test_verdicts(variant, over, metric, verdict, ratio):
 def test_noise_gives_no_verdict():
     noisy = comparison({"a": 100, "b": 101}, noise=0.1, rounds=8)
     assert judge_claim(noisy, "a", "b", "device time")["verdict"] == "inconclusive"
+
+
+def test_a_claims_values_come_from_the_rounds_of_its_ratio():
+    samples = [Sample("slow", "call time", n, 100.0) for n in range(8)]
+    samples += [Sample("fast", "call time", n, 10.0 if n < 8 else 20.0) for n in range(40)]
+    result = Comparison([Row("slow", "ok"), Row("fast", "ok")], samples, [], RESULT.conditions)
+    claim = judge_claim(result, "fast", "slow", "call time")
+    assert (claim["ratio"], claim["over_value"], claim["value"]) == (10, 100, 10)
+
+
+def test_a_verdict_is_shown_with_its_caveats():
+    result = comparison({"a": 100, "b": 1}, facts={"a": {"max_error": None}})
+    result.conditions = dataclasses.replace(result.conditions, cache="warm")
+    claim = judge_claim(result, "b", "a", "device time")
+    values = readable_claims(pd.DataFrame([claim], columns=COLUMNS))["values"].item()
+    assert all(words in values for words in ("b: measuring fault", "a: unchecked", "warm cache"))
+    assert readable(result.frame).remarks[0] == "warm cache: unchecked"
+    assert judge_claim(result, "b", "a", "error")["reason"] == "there is no reference"
+    assert "only kernellab's own" in judge_claim(result, "b", "a", "registers")["reason"]

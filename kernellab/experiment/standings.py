@@ -23,8 +23,11 @@ def standings(
         if result.row(ours).status != "ok":
             continue
         row = result.frame.set_index("variant").loc[ours].to_dict()
-        line |= {f"{ours}, µs": digits(row["median_us"]), "GB/s": digits(row["gb_per_s"])}
-        line["of ceiling"] = f"{row['share']:.1%}"
+        line[f"{ours}, µs"] = digits(row["median_us"])
+        if pd.notna(row["gb_per_s"]):
+            line["GB/s"] = digits(row["gb_per_s"])
+        if pd.notna(row["share"]):
+            line["of ceiling"] = f"{row['share']:.1%}"
         speedups = {
             peer.variant: result.speedup(ours, over=peer.variant)
             for peer in result.rows.values()
@@ -44,7 +47,7 @@ def standings(
             line["target for"] = target.target_device
             line["floor"] = _mark(target.floor, speedup.ratio >= float(target.floor))
             if target.goal == _COPY_SPEED:
-                line["goal"] = _mark(target.goal, min(speedup.ratio, row["share"]) >= 1)
+                line["goal"] = _mark(target.goal, speedup.ratio >= 1 and row["share"] >= 1)
             else:
                 line["goal"] = _mark(target.goal, speedup.ratio >= float(target.goal))
     return pd.DataFrame(lines).fillna("")

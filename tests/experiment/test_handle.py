@@ -1,3 +1,4 @@
+import dataclasses
 from types import SimpleNamespace
 
 import pandas as pd
@@ -44,3 +45,10 @@ def test_a_peer_that_wins_is_shown_winning():
     assert line["best peer"].startswith("fast, ")
     assert line["ratio"].startswith("0.900×")
     assert (line["floor"], line["goal"]) == ("0.85: met", "copy speed: missed")
+
+
+def test_standings_without_a_byte_count():
+    result = comparison({"ours": 100, "peer": 200}, noise=0)
+    result.conditions = dataclasses.replace(result.conditions, nbytes=None)
+    (line,) = standings({"case": result}, "ours", {}).to_dict("records")
+    assert "GB/s" not in line and line["best peer"] == "peer, 200.0 µs"

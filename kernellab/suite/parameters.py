@@ -1,9 +1,9 @@
 """Check parameters against the notebooks, and give each the type of its default."""
 
 import ast
-import math
 import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from kernellab.suite.notebooks import Notebook, UsageError, suggestion
 _LARGEST_FILE_BYTES = 1 << 20
 _TRUTHS = dict.fromkeys(["true", "yes", "on", "1"], True)
 _TRUTHS |= dict.fromkeys(["false", "no", "off", "0"], False)
+_SHAPE = re.compile(r"(?!0x)\d+(\s*[x×]\s*\d+)+")
 _NOTHING = ("none", "null", "~", "")
 
 
@@ -82,7 +83,12 @@ def _like(default: Any, value: Any) -> Any:
         kinds = {type(item) for item in default}
         example = default[0] if len(kinds) == 1 else None
         return [_like(example, item) for item in _as_list(value, example)]
+    # papermill would turn these into text.
+    if isinstance(default, set | bytes | complex):
+        raise ValueError(f"a {type(default).__name__} cannot be passed to a notebook")
     if isinstance(default, dict):
+        if not all(isinstance(key, str) for key in default):
+            raise ValueError("only a mapping whose keys are text can be passed to a notebook")
         items = _parsed(value) if isinstance(value, str) else value
         if not isinstance(items, dict):
             raise ValueError(f"expected a mapping such as {{a: 1}}, not {value!r}")
@@ -102,9 +108,9 @@ def _number(text: str, kind: type) -> int | float:
     try:
         return int(text) if kind is int else float(text)
     except ValueError:
-        if kind is int and re.fullmatch(r"\s*[+-]?\d+(\.\d*)?e\+?\d+\s*", text, re.IGNORECASE):
-            number = float(text)
-            if math.isfinite(number) and number.is_integer():
+        if kind is int and re.fullmatch(r"\s*[+-]?\d+(\.\d*)?e\+?\d\d?\s*", text, re.IGNORECASE):
+            number = Decimal(text)
+            if number == int(number):
                 return int(number)
     raise ValueError(f"expected {'a whole number' if kind is int else 'a number'}, not {text!r}")
 
@@ -112,17 +118,29 @@ def _number(text: str, kind: type) -> int | float:
 def _as_list(value: Any, example: Any) -> list[Any]:
     if isinstance(value, str):
         text = value.strip()
-        if re.fullmatch(r"\d+(\s*[x×]\s*\d+)+", text):
+        if not isinstance(example, str):
+            _refuse_thousands(text)
+        if _SHAPE.fullmatch(text):
             return [text] if isinstance(example, str | list | tuple) else re.findall(r"\d+", text)
         if not isinstance(example, str) or text.startswith("("):
             text = text.replace("(", "[").replace(")", "]")
         value = _parsed(f"[{text}]")
         if len(value) == 1 and isinstance(value[0], list):  # It had its own brackets.
-            is_one_item = isinstance(example, list | tuple) and value[0] and "[" not in text[1:]
-            value = value if is_one_item and "x" not in text else value[0]
+            value = value[0]
+        if isinstance(example, list | tuple) and value and all(map(_is_single, value)):
+            value = [value]  # One item of a sequence of sequences.
     if not isinstance(value, list):
         raise ValueError(f"expected a sequence such as 8,16, not {value!r}")
     return value
+
+
+def _is_single(item: Any) -> bool:
+    return isinstance(item, str) and not _SHAPE.fullmatch(item)
+
+
+def _refuse_thousands(text: str) -> None:
+    if re.search(r"\d,0\d\d\b", text):
+        raise ValueError(f"commas separate items, so write {text!r} with no thousands separators")
 
 
 def _parsed(text: str) -> Any:
@@ -142,10 +160,20 @@ def _guessed(value: Any) -> Any:
         return None
     if value.lower() in ("true", "false"):
         return _TRUTHS[value.lower()]
+    _refuse_thousands(value)
     try:
         literal = ast.literal_eval(value)
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError):
         return _guessed(_parsed(value)) if value.startswith("[") else value
+    return _passable(literal) if isinstance(literal, int | float | list | tuple | dict) else value
+
+
+def _passable(literal: Any) -> Any:
+    """papermill would turn a tuple, a key or any other type into text."""
     if isinstance(literal, list | tuple):
-        return list(literal)
-    return literal if isinstance(literal, int | float | dict) else value
+        return [_passable(item) for item in literal]
+    if isinstance(literal, dict) and all(isinstance(key, str) for key in literal):
+        return {key: _passable(item) for key, item in literal.items()}
+    if not isinstance(literal, str | int | float | None):
+        raise ValueError(f"{literal!r} cannot be passed to a notebook")
+    return literal

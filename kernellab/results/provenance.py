@@ -43,7 +43,7 @@ def anonymous(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [anonymous(item) for item in value]
     if isinstance(value, dict):
-        return {key: anonymous(item) for key, item in value.items()}
+        return {anonymous(str(key)): anonymous(item) for key, item in value.items()}
     if not isinstance(value, str | Path):
         return value
     text = str(value)

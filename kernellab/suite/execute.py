@@ -56,7 +56,11 @@ def execute(
     folder.write_json(out / folder.EXECUTION_FILE, recorded | {"error": "it was interrupted"})
     start, error = time.monotonic(), ""
     try:
-        _papermill(notebook, parameters, out, timeout, on_cell, on_line)
+        executed = _papermill(notebook, parameters, out, timeout, on_cell, on_line)
+        outputs = (output for cell in executed.cells for output in cell.get("outputs", []))
+        # papermill skips the cells after sys.exit(), and calls that a success.
+        if any(output.get("ename") == "SystemExit" for output in outputs):
+            error = "a cell called sys.exit()"
     except papermill.PapermillExecutionError as failure:
         error = f"cell {failure.exec_count} raised {failure.ename}: {failure.evalue}"
     except CellTimeoutError:
@@ -78,13 +82,13 @@ def _papermill(
     timeout: int,
     on_cell: Callable[[], None],
     on_line: Callable[[str], None],
-) -> None:
+) -> Any:
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     with tempfile.TemporaryDirectory(prefix="kernellab-") as scratch:
         # A plain UTF-8 copy: papermill takes no other encoding, and reads braces in a path.
         plain = Path(scratch, "notebook.ipynb")
         plain.write_text(json.dumps(json.loads(notebook.path.read_bytes())))
-        papermill.execute_notebook(
+        return papermill.execute_notebook(
             str(plain),
             str(out / folder.NOTEBOOK_FILE).replace("{", "{{").replace("}", "}}"),
             parameters,

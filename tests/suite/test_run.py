@@ -167,3 +167,10 @@ def test_plain_papermill_and_a_report_with_no_device(tmp_path):
     no_device = {"OCL_ICD_VENDORS": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
     assert cli("report", run, cwd=tmp_path, **no_device).returncode == 0
     assert {"odd", "split odd"} <= set(pd.read_csv(run / "results.csv").case)
+
+
+def test_a_notebook_that_exits_early_has_failed(tmp_path):
+    cells = ("import sys; sys.exit()", "open('ran', 'w')")
+    name = notebook(tmp_path / "exits.ipynb", *cells, parameters="tiles = {(8, 8): 1}")
+    done = cli("run", name, cwd=tmp_path)
+    assert done.returncode == 1 and "a cell called sys.exit()" in done.stdout

@@ -108,8 +108,9 @@ def read_csv(path: Path, required: list[str]) -> pd.DataFrame:
         frame = pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig")
         if missing := [column for column in required if column not in frame]:
             raise ValueError(f"it has no column {missing[0]!r}")
-        for column in frame:
-            if column in _TEXT_COLUMNS:
+        for column in frame.columns:
+            is_known = column in (*RESULT_COLUMNS, *CLAIM_COLUMNS) or column.startswith("count: ")
+            if column in _TEXT_COLUMNS or not is_known:  # A later release's may hold anything.
                 frame[column] = frame[column].str.removeprefix("'")
             else:
                 frame[column] = frame[column].replace("", "nan").astype(float)

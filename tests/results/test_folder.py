@@ -37,3 +37,8 @@ def test_paths_are_cut_to_the_files_name(message, expected):
 def test_the_hosts_name_is_left_out(monkeypatch):
     monkeypatch.setattr(socket, "gethostname", lambda: "node-17")
     assert anonymous("failed on node-17.") == "failed on …."
+
+
+def test_a_column_from_a_later_release_is_kept(tmp_path):
+    (tmp_path / "t.csv").write_text("variant,median_us,layout\na,1.5,NHWC\n")
+    assert folder.read_csv(tmp_path / "t.csv", []).values.tolist() == [["a", 1.5, "NHWC"]]

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from numbers import Integral
 from typing import Any
 
@@ -20,7 +20,10 @@ def concat(arrays: Iterable[Any], axis: int | None = 0, *, out: Any = None) -> A
 
     The result is the operands' kind of array, in their memory order if they share one.
     """
-    if not (hasattr(arrays, "__iter__") or is_array(arrays)):
+    if getattr(arrays, "shape", None) == ():
+        raise TypeError("arrays must be a sequence of arrays, not a zero-dimensional array")
+    # A set has no order, and a dict would give its keys.
+    if isinstance(arrays, Set | Mapping) or not (hasattr(arrays, "__iter__") or is_array(arrays)):
         raise TypeError(f"arrays must be a sequence of arrays, not {type(arrays).__name__}")
     operands = list(arrays)
     count = len(operands)
@@ -132,7 +135,7 @@ def _ranges(indices_or_sections: Any, length: int) -> list[range]:
     cuts = indices_or_sections
     if is_array(cuts):
         cuts = to_numpy(cuts).tolist()
-    if isinstance(cuts, float) and cuts.is_integer():
+    if isinstance(cuts, float | np.floating) and cuts.is_integer():
         cuts = int(cuts)
     if isinstance(cuts, Integral):
         sections = int(cuts)
@@ -143,6 +146,7 @@ def _ranges(indices_or_sections: Any, length: int) -> list[range]:
             )
         cuts = [section * length // sections for section in range(1, sections)]
     try:
+        cuts = list(cuts)
         ranges = [range(length)[a:b] for a, b in zip([0, *cuts], [*cuts, length], strict=True)]
     except TypeError:
         raise TypeError(

@@ -195,3 +195,14 @@ def test_a_broadcast_out_is_refused(device):
     out = mirror(device, np.broadcast_to(np.zeros(3, np.float32), (2, 3)))
     with pytest.raises(ValueError, match="broadcast"):
         kl.concat([ROW, ROW], out=out)
+
+
+@pytest.mark.parametrize("arrays", [{(1, 2), (3, 4)}, {(1, 2): 0}, np.array(1)], ids=range(3))
+def test_what_is_no_sequence_of_arrays(arrays):
+    with pytest.raises(TypeError, match="arrays must be a sequence of arrays"):
+        kl.concat(arrays)
+
+
+def test_cuts_from_an_iterator_or_a_whole_float():
+    for cuts in (iter([2]), np.float32(2)):
+        assert [piece.tolist() for piece in kl.split(np.arange(4), cuts)] == [[0, 1], [2, 3]]

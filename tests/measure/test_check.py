@@ -1,7 +1,9 @@
 """Planted faults: each must be caught, named, and leave the other variants their times."""
 
+from collections import OrderedDict, namedtuple
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -164,3 +166,77 @@ def test_failures_and_refusals_are_told_apart(device, host):
     assert f"a work-group of {2 * device.info.max_threads} is more than" in rows.reason["oversized"]
     assert rows.reason["broken"] == "ZeroDivisionError: division by zero"
     assert rows.median_us.notna().tolist() == [False, False, False, True]
+
+
+@pytest.mark.parametrize("on_host", [False, True], ids=["device", "host"])
+def test_a_kept_buffer_does_not_pass_on_another_variants_answer(device, host, on_host):
+    x, kept = (array if on_host else device.asarray(array) for array in (host, np.zeros_like(host)))
+
+    def half(x):
+        kl.concat([x[: N // 2]], out=kept[: N // 2])
+        return kept
+
+    variants = {
+        "right": lambda x: kl.concat([x], out=kept),
+        "idle": lambda x: kept,
+        "half": half,
+        "the input itself": lambda x: x,
+    }
+    rows = rows_of(variants, (x,), lambda x: x)
+    assert rows.status.tolist() == ["ok", "wrong", "wrong", "ok"]
+    assert "(500 never written)" in rows.reason["half"]
+    np.testing.assert_array_equal(kl.to_numpy(kept), host)
+
+
+@pytest.mark.parametrize(
+    ("name", "factor"), [("bfloat16", 1.05), ("float8_e4m3fn", 1.3), ("float8_e5m2", 0)]
+)
+def test_a_coarse_type_excuses_only_its_rounding(host, name, factor):
+    dtype = getattr(ml_dtypes, name)
+    variants = {"rounded": lambda x: x.astype(dtype), "off": lambda x: (factor * x).astype(dtype)}
+    rows = rows_of(variants, (host,), lambda x: x, out_dtype=dtype)
+    assert rows.status.tolist() == ["ok", "wrong"]
+
+
+def test_a_float_in_which_the_poison_is_a_number():
+    x = np.full(4, 0xFF, np.uint8).view(ml_dtypes.float8_e4m3fnuz)
+    assert rows_of({"idle": lambda x, out: None}, (x,), lambda x: x).status.item() == "wrong"
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64, np.longdouble])
+def test_errors_that_float64_cannot_see(dtype):
+    variants = {"near": lambda x: x + 1, "far": lambda x: x + 100}
+    rows = rows_of(variants, (np.full(3, 2**62, dtype),), lambda x: x, rtol=0, atol=1)
+    assert (rows.status.tolist(), rows.max_error["near"]) == (["ok", "wrong"], 1)
+
+
+def test_a_changed_list_or_dict_is_a_changed_input(host):
+    variants = {
+        "pops": lambda xs, options: xs.pop(0) * options["by"],
+        "sets": lambda xs, options: options.update(by=3) or 2 * xs[0],
+        "right": lambda xs, options: xs[0] * options["by"],
+        "on the host": kl.Variant(lambda xs, options: xs[0] * options["by"], host=True),
+    }
+    xs, options = [host], {"by": 2}
+    rows = rows_of(variants, (xs, options), variants["pops"])
+    assert rows.reason.tolist() == [*(f"it changed its input args[{n}]" for n in (0, 1)), "", ""]
+    assert xs[0] is host and options == {"by": 2}
+
+
+def test_the_reference_gets_numpy_arrays_in_any_tuple_or_dict(device, host):
+    x = device.asarray(host)
+    args = (namedtuple("Pair", "left right")(x, x), OrderedDict(last=x))
+    variants = {"right": lambda pair, more: kl.concat([*pair, more["last"]])}
+    rows = rows_of(variants, args, lambda pair, more: np.r_[pair.left, pair.right, more["last"]])
+    assert rows.status.item() == "ok"
+
+
+def test_an_answer_of_no_arrays_is_still_checked(host):
+    variants = {"none": lambda x: [], "one": lambda x: [x]}
+    assert rows_of(variants, (host,), lambda x: []).status.tolist() == ["ok", "wrong"]
+
+
+@pytest.mark.parametrize("reference", [lambda n: n * (n - 1) // 2, None], ids=["checked", "not"])
+def test_a_plain_number_was_computed_on_the_host(reference):
+    rows = rows_of({"loop": lambda n: sum(range(n))}, (1000,), reference)
+    assert rows.metric.item() == "call time" and "runs on the host" in rows.note.item()

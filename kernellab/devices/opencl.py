@@ -249,7 +249,8 @@ class OpenCLDevice(Device):
     @functools.cached_property
     def has_half_arithmetic(self) -> bool:
         """Found by trying, because NVIDIA has it and does not advertise it."""
-        if self.info.is_cpu and "cl_khr_fp16" not in self.queue.device.extensions:
+        hints = {"cl_khr_fp16", "cl_nv_compiler_options"}
+        if hints.isdisjoint(self.queue.device.extensions.split()):
             return False  # Trying would only make the runtime print its errors.
         values = np.array([1.5, -3, 0.25, 17], np.float16)
         view = self.put(values)

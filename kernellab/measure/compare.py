@@ -50,7 +50,7 @@ def compare(
             gets `args` as they are. With None, results go unchecked and are labelled so.
         nbytes: The bytes that the work must read and write, for the copy ceiling.
         flops: The operations that it must do, for the arithmetic ceiling.
-        rtol: The relative error allowed. By default 8 epsilons of the type; 0 for integers.
+        rtol: The relative error allowed. By default 8 epsilons, at most 2⁻⁶; 0 for integers.
         atol: The absolute error allowed. By default `rtol` times the answer's median size.
         out_dtype: The results' type, where the reference computes in a wider one.
         device: Where to measure. By default where `args` live, else `kl.device()`.
@@ -62,7 +62,8 @@ def compare(
         seed: Seeds the order of the rounds and the bootstrap.
     """
     _check_arguments(variants, args, cache, vendor)
-    _check_numbers(nbytes=nbytes, flops=flops, rtol=rtol, atol=atol, band=band, budget=budget)
+    optional = {"nbytes": nbytes, "flops": flops, "rtol": rtol, "atol": atol, "band": band}
+    _check_numbers(budget=budget, seed=seed, **{k: v for k, v in optional.items() if v is not None})
     homes = (device_of(array) for _, array in arrays_in(args, "args"))
     place = discovery.device(device or next(filter(None, homes), None))
     if band is None:
@@ -149,5 +150,5 @@ def _check_arguments(variants: Any, args: Any, cache: str, vendor: str | None) -
 
 def _check_numbers(**numbers: Any) -> None:
     for name, value in numbers.items():
-        if value is not None and not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+        if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
             raise ValueError(f"{name} must be a finite number, zero or more, not {value!r}")

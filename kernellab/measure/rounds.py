@@ -51,6 +51,8 @@ class Outcome(NamedTuple):
 def run_rounds(
     timer: Timer, entries: list[Entry], *, cold: bool, band: float, budget: float, seed: int
 ) -> Outcome:
+    if not entries:
+        return Outcome("nothing to time", [])
     shuffle = random.Random(seed).shuffle
     clocks = []
     with _collector_paused():

@@ -164,6 +164,8 @@ def test_one_differing_byte_is_found_at_any_alignment(device, where):
         ({"args": np.zeros(3)}, TypeError, r"args=\(x,\)"),
         ({"cache": "hot"}, ValueError, "cache must be"),
         ({"nbytes": -1}, ValueError, "nbytes must be"),
+        ({"seed": -1}, ValueError, "seed must be"),
+        ({"budget": None}, ValueError, "budget must be"),
         ({"vendor": "g"}, ValueError, "vendor is 'g'"),
         ({"reference": lambda: None}, TypeError, "reference must return an array"),
     ],

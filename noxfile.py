@@ -55,15 +55,15 @@ def group(*names: str) -> list[str]:
     return nox.project.dependency_groups(nox.project.load_toml("pyproject.toml"), *names)
 
 
-def install_for_this_machine(session: nox.Session, *extras: str) -> None:
-    """Sessions share one environment, since a runtime is about a gigabyte."""
+def install_for_this_machine(session: nox.Session, *extras: str) -> Path:
+    """Gives the Python of one environment that sessions share, since a runtime is a gigabyte."""
     python = ROOT / ".nox" / "kernellab" / "bin" / "python"
     if not python.exists():
         session.run(sys.executable, "-m", "virtualenv", python.parents[1], silent=True)
     wanted = [cuda_extra() or "cpu", *extras, *os.environ.get("KERNELLAB_EXTRAS", "").split()]
     packages = ["--editable", f".[{','.join(wanted)}]", *group("test")]
     session.run(python, "-m", "pip", "install", *packages, silent=True)
-    session.env["PATH"] = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
+    return python
 
 
 def every_portable_kernel() -> dict[str, str]:
@@ -76,24 +76,24 @@ def every_portable_kernel() -> dict[str, str]:
 @nox.session(python=False)
 def report(session: nox.Session) -> None:
     """Run the experiments and write the report. Arguments after -- go to `kernellab run`."""
-    install_for_this_machine(session)
+    python = install_for_this_machine(session)
     session.chdir(session.invoked_from)
-    session.run("kernellab", "run", *session.posargs)
+    session.run(python.with_name("kernellab"), "run", *session.posargs)
 
 
 @nox.session(python=False)
 def tests(session: nox.Session) -> None:
     """Run the tests on every device that works, and every notebook at the quick size."""
-    install_for_this_machine(session)
+    python = install_for_this_machine(session)
     must_run = {} if session.posargs else every_portable_kernel()
-    session.run("pytest", "-m", "not nvrtc", *session.posargs, env=must_run)
+    session.run(python.with_name("pytest"), "-m", "not nvrtc", *session.posargs, env=must_run)
 
 
 @nox.session(python=False)
 def lab(session: nox.Session) -> None:
     """Open the notebooks in JupyterLab."""
-    install_for_this_machine(session, "lab")
-    session.run("jupyter", "lab", "notebooks", *session.posargs)
+    python = install_for_this_machine(session, "lab")
+    session.run(python.with_name("jupyter-lab"), "notebooks", *session.posargs)
 
 
 @nox.session

@@ -70,7 +70,10 @@ def every_portable_kernel() -> dict[str, str]:
     """Makes the tests fail unless each of these kernels really ran."""
     texts = [path.read_text() for path in (ROOT / "kernellab").rglob("*.cl")]
     names = {name for text in texts for name in re.findall(r"^KERNEL .*?void (\w+)", text, re.M)}
-    return {"KERNELLAB_TEST_MUST_RUN": " ".join(names - {"square_halves"})}  # Needs cl_khr_fp16.
+    names.remove("square_halves")  # It needs cl_khr_fp16.
+    if cuda_extra():
+        names.remove("row_panels")  # It needs a CPU runtime.
+    return {"KERNELLAB_TEST_MUST_RUN": " ".join(names)}
 
 
 @nox.session(python=False)

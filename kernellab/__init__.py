@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["Unavailable", "Variant", "compare", "concat", "device", "split", "to_numpy"]
+__all__ = ["Unavailable", "Variant", "compare", "concat", "device", "matmul", "split", "to_numpy"]
 
 # Loaded on first use, so that importing kernellab costs nothing and needs no runtime.
 _HOMES = {
@@ -13,6 +13,7 @@ _HOMES = {
     "compare": "measure.compare",
     "concat": "kernels.concat.public",
     "device": "devices.discovery",
+    "matmul": "kernels.gemm.public",
     "split": "kernels.concat.public",
     "to_numpy": "devices.operands",
 }
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from kernellab.devices.errors import Unavailable
     from kernellab.devices.operands import to_numpy
     from kernellab.kernels.concat.public import concat, split
+    from kernellab.kernels.gemm.public import matmul
     from kernellab.measure.compare import compare
     from kernellab.measure.variant import Variant
 

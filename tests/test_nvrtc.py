@@ -1,5 +1,6 @@
 """Every kernel compiles for CUDA, with the settings that the plans really produce."""
 
+import contextlib
 import re
 from pathlib import Path
 
@@ -11,6 +12,10 @@ from kernellab.devices.errors import CompileError
 from kernellab.devices.resources import from_ptxas_log
 from kernellab.kernels.concat.launch import Layout, Target
 from kernellab.kernels.concat.plan import plan
+from kernellab.kernels.gemm import plan as gemm
+from kernellab.kernels.gemm import portable, tensor_cores
+from kernellab.kernels.gemm.problem import TENSOR_TYPES
+from tests.kernels.gemm.problems import AMPERE, HOPPER, problem
 
 pytestmark = pytest.mark.nvrtc
 PACKAGE = Path(kernellab.__file__).parent
@@ -29,6 +34,7 @@ def concat_builds():
         dense(999, [2, 254, 30]),
         dense(2**20, [1, 50001]),
         [Layout((99, 99), (1, 99)), Layout((99, 9), (18, 2))],
+        [Layout((64, 64), (1, 64))],
     ]
     for split in (False, True):
         targets = [Target(split, table_words=4083), Target(split), Target(split, is_cpu=True)]
@@ -39,8 +45,20 @@ def concat_builds():
                     yield f"kernels/concat/{launch.file}", launch.kernel, launch.defines
 
 
-def builds():
+def gemm_builds(target):
+    for rung in gemm.RUNGS:
+        for dtype in ("float32", "float16", "int8") if rung in portable.RUNGS else TENSOR_TYPES:
+            for sizes, orders in (((4096, 8192, 1024), "CC"), ((33, 257, 99), "FF")):
+                with contextlib.suppress(kernellab.Unavailable):
+                    planned = gemm.plan(rung, problem(*sizes, dtype, orders), target)
+                    suffix = "cl" if rung in portable.RUNGS else "cu"
+                    yield f"kernels/gemm/{rung}.{suffix}", rung, planned.defines
+
+
+def builds(architecture):
     yield from concat_builds()
+    yield from gemm_builds(HOPPER if architecture == "sm_90a" else AMPERE)
+    yield "measure/closeness.cl", "largest_error", {"ACTUAL": "float16", "EXPECTED": "float64"}
     for place in range(3):
         for name in ("one_launch", "one_input"):
             yield "kernels/concat/stepwise.cl", name, STEPWISE | {"TABLE_PLACE": place}
@@ -51,7 +69,11 @@ def builds():
 
 
 def kernels_in(path):
-    return set(re.findall(r"^KERNEL .*?void (\w+)", path.read_text(), re.MULTILINE))
+    return set(
+        re.findall(
+            r"^KERNEL .*?(\w+)\((?:$|ARRAY|PRODUCT|GRID|u\d\d )", path.read_text(), re.MULTILINE
+        )
+    )
 
 
 def compiled(file, defines, architecture):
@@ -61,14 +83,18 @@ def compiled(file, defines, architecture):
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
 def test_every_kernel_compiles_and_only_the_planted_one_spills(architecture):
     seen = set()
-    for file, name, defines in builds():
-        resources = from_ptxas_log(compiled(file, defines, architecture).log, name)
+    for file, name, defines in builds(architecture):
+        log = compiled(file, defines, architecture).log
+        assert "Performance Loss" not in log, (name, defines)
+        resources = from_ptxas_log(log, name)
         spills_by_design = name == "one_launch" and defines["TABLE_PLACE"] == 1
         assert resources.registers > 0
         assert spills_by_design or resources.local_bytes == 0, (name, defines)
         seen.add(name)
     files = [*PACKAGE.rglob("*.cl"), *PACKAGE.rglob("*.cu")]
-    assert seen == set().union(*map(kernels_in, files)) - {"square_halves"}  # That is OpenCL's.
+    elsewhere = {"square_halves", "row_panels"}  # These are OpenCL's.
+    elsewhere |= set() if architecture == "sm_90a" else set(tensor_cores.HOPPER_RUNGS)
+    assert seen == set().union(*map(kernels_in, files)) - elsewhere
 
 
 def test_an_error_names_file_and_line(tmp_path):

@@ -38,6 +38,9 @@ class Info:
     """A view's offset is its address, and a kernel may follow any address."""
     grid_constant: bool
     """A kernel can index a by-value argument without copying it."""
+    has_float64: bool = True
+    instructions: frozenset[str] = frozenset()
+    """Which of "mma.sync" (with cp.async) and "wgmma" (with TMA and clusters) it has."""
     has_timer: bool = True
     pci_address: str | None = None
 
@@ -63,6 +66,10 @@ class Kernel(ABC):
             self.device.launch_log.append((self, threads))
         self._launch(groups, threads, args)
 
+    def reserve_shared(self, nbytes: int) -> None:
+        """Launch it from now on with this much dynamic shared memory."""
+        raise Unavailable("dynamic shared memory needs CUDA")
+
     @abstractmethod
     def _launch(self, groups: int, threads: int, args: tuple[Any, ...]) -> None: ...
 
@@ -78,6 +85,19 @@ class Kernel(ABC):
     @abstractmethod
     def assembly(self) -> str | None:
         """The kernel's PTX, where the back end has it."""
+
+
+class LibraryCall(Kernel):
+    """Stands in the launch log for a vendor library's work, of which only the name is known."""
+
+    def _launch(self, groups: int, threads: int, args: tuple[Any, ...]) -> None:
+        raise TypeError(f"{self.name} is launched by its library")
+
+    def _read_resources(self, threads: int) -> Resources:
+        return Resources()
+
+    def assembly(self) -> None:
+        return None
 
 
 class Device(ABC):
@@ -203,6 +223,14 @@ class Device(ABC):
             if outer is not None:
                 outer += self.launch_log
             self.launch_log = outer
+
+    def log_library_call(self, name: str) -> None:
+        if self.launch_log is not None:
+            self.launch_log.append((LibraryCall(self, name, 0), 0))
+
+    def tensor_map(self, view: View, box: Shape) -> bytes:
+        """Describe a view to the copy engine, which moves it in boxes of this shape."""
+        raise Unavailable("tensor maps need CUDA")
 
     @abstractmethod
     def compile(self, source: Source, name: str) -> Kernel: ...

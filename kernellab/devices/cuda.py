@@ -11,12 +11,12 @@ import numpy as np
 from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
-from kernellab.devices import nvrtc
+from kernellab.devices import nvrtc, tensor_map
 from kernellab.devices.base import Device, Info, Kernel
 from kernellab.devices.resources import Resources, ptx_body
 from kernellab.devices.sensors import driver_version
 from kernellab.devices.source import Source
-from kernellab.devices.view import View, byte_view
+from kernellab.devices.view import Shape, View, byte_view
 
 _ALREADY_CURRENT = contextlib.nullcontext()
 _NO_OFFSET = np.uint64(0)
@@ -35,6 +35,7 @@ class CudaKernel(Kernel):
     device: "CudaDevice"
 
     def __init__(self, device: "CudaDevice", source: Source, name: str) -> None:
+        self._dynamic_bytes = 0
         self._binary = nvrtc.compile_cubin(source, device.architecture)
         if ptx_body(self._binary.assembly, name) is None:
             raise ValueError(f"{source.name} has no kernel named {name!r}")
@@ -48,19 +49,25 @@ class CudaKernel(Kernel):
         attribute = getattr(driver, f"CU_FUNC_ATTRIBUTE_{name}")
         return int(driver.funcGetAttribute(attribute, self._function.ptr))
 
+    def reserve_shared(self, nbytes: int) -> None:
+        attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        with self.device.activate():
+            driver.funcSetAttribute(self._function.ptr, attribute, nbytes)
+        self._dynamic_bytes = nbytes
+
     def _launch(self, groups: int, threads: int, args: tuple[Any, ...]) -> None:
         with self.device.activate():
-            self._function((groups,), (threads,), args)
+            self._function((groups,), (threads,), args, self._dynamic_bytes)
 
     def _read_resources(self, threads: int) -> Resources:
         with self.device.activate():
             resident = driver.occupancyMaxActiveBlocksPerMultiprocessor(
-                self._function.ptr, threads, 0
+                self._function.ptr, threads, self._dynamic_bytes
             )
             return Resources(
                 registers=self._attribute("NUM_REGS"),
                 local_bytes=self._attribute("LOCAL_SIZE_BYTES"),
-                shared_bytes=self._attribute("SHARED_SIZE_BYTES"),
+                shared_bytes=self._attribute("SHARED_SIZE_BYTES") + self._dynamic_bytes,
                 resident_groups=resident,
                 occupancy=resident * threads / self.device.threads_per_unit,
             )
@@ -85,11 +92,14 @@ class CudaDevice(Device):
             compute_units=facts["multiProcessorCount"],
             memory_bytes=facts["totalGlobalMem"],
             cache_bytes=facts["l2CacheSize"],
-            shared_bytes=facts["sharedMemPerBlock"],
+            shared_bytes=max(facts["sharedMemPerBlock"], facts["sharedMemPerBlockOptin"]),
             max_threads=facts["maxThreadsPerBlock"],
             parameter_bytes=32764 if large_parameters else 4096,
             flat_addresses=True,
             grid_constant=capability >= (7, 0),
+            instructions=frozenset(
+                ["mma.sync"] * (capability >= (8, 0)) + ["wgmma"] * (capability == (9, 0))
+            ),
             pci_address=runtime.deviceGetPCIBusId(index),
         )
         super().__init__(f"cuda:{index}", info)
@@ -165,6 +175,9 @@ class CudaDevice(Device):
 
     def _root(self, view: View) -> tuple[Any, int]:
         return None, 0
+
+    def tensor_map(self, view: View, box: Shape) -> bytes:
+        return tensor_map.encode(view.offset, view.shape, view.strides, box)
 
     def compile(self, source: Source, name: str) -> Kernel:
         return CudaKernel(self, source, name)

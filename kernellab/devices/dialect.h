@@ -10,6 +10,7 @@ typedef long long i64;
 
 #define KERNEL extern "C" __global__
 #define GROUP_SIZE_IS(threads) __launch_bounds__(threads)
+#define GROUP_SIZE_AND_RESIDENTS(threads, groups) __launch_bounds__(threads, groups)
 #define INLINE static __device__ __forceinline__
 #define GLOBAL
 #define SHARED          // qualifies a pointer
@@ -33,11 +34,15 @@ INLINE float rough_divide(float a, float b) {
   return a;
 }
 
-INLINE float load_half(const u16* from) {
+#define float_from_bits(bits) __uint_as_float(bits)
+#define bits_of_float(value) __float_as_uint(value)
+
+INLINE float half_to_float(u16 bits) {
   float value;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(*from));
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
   return value;
 }
+#define load_half(from) half_to_float(*(from))
 
 INLINE void store_half(u16* to, float value) {
   u16 bits;
@@ -55,6 +60,7 @@ typedef long i64;
 
 #define KERNEL __kernel
 #define GROUP_SIZE_IS(threads) __attribute__((reqd_work_group_size(threads, 1, 1)))
+#define GROUP_SIZE_AND_RESIDENTS(threads, groups) GROUP_SIZE_IS(threads)
 #define INLINE static inline __attribute__((always_inline))
 #define GLOBAL __global
 #define SHARED __local
@@ -69,9 +75,12 @@ typedef long i64;
 
 #define KEEP_IN_REGISTER(value)
 #define rough_divide(a, b) ((a) / (b))
+#define float_from_bits(bits) as_float(bits)
+#define bits_of_float(value) as_uint(value)
 #define make_uint4(x, y, z, w) ((uint4)(x, y, z, w))
 
 // These need no cl_khr_fp16: float16 is storage, and the arithmetic is float32.
+INLINE float half_to_float(u16 bits) { return vload_half(0, (const __private half*)&bits); }
 #define load_half(from) vload_half(0, (const __global half*)(from))
 #define store_half(to, value) vstore_half_rte(value, 0, (__global half*)(to))
 
@@ -80,6 +89,14 @@ typedef long i64;
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 #define GLOBAL_ID ((u64)GROUP_ID * GROUP_SIZE + THREAD_ID)
+
+#define bfloat16_to_float(bits) float_from_bits((u32)(bits) << 16)
+
+// To nearest, ties to even.
+INLINE u16 float_to_bfloat16(float value) {
+  const u32 bits = bits_of_float(value);
+  return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
 
 // The type that moves 1, 2, 4, 8 or 16 bytes in one access.
 #define BYTES(count) BYTES_(count)

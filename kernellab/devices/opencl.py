@@ -281,7 +281,7 @@ def _is_complete(event: Any) -> bool:
 
 def _read_info(queue: Any) -> Info:
     device = queue.device
-    is_cpu = _rank(device) == 1
+    is_cpu = bool(device.type & cl.device_type.CPU)
     return Info(
         name=device.name.strip(),
         runtime=f"{device.platform.name}, {' '.join(device.version.split()[:2])}",
@@ -295,6 +295,7 @@ def _read_info(queue: Any) -> Info:
         parameter_bytes=device.max_parameter_size,
         flat_addresses=False,
         grid_constant=False,
+        has_float64="cl_khr_fp64" in device.extensions,
         has_timer=bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE),
         pci_address=_nvidia_pci_address(device),
     )

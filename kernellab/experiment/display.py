@@ -13,6 +13,9 @@ class Shown:
     text: str
     markup: str
 
+    def __add__(self, other: "Shown") -> "Shown":
+        return Shown(f"{self.text}\n{other.text}", self.markup + other.markup)
+
     def __repr__(self) -> str:
         return self.text
 

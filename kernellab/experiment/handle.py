@@ -3,7 +3,7 @@
 import datetime
 import html
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -17,7 +17,7 @@ from kernellab.experiment.display import Shown, excerpt, shown_table
 from kernellab.experiment.standings import standings
 from kernellab.measure.compare import compare
 from kernellab.results import folder, plots, provenance
-from kernellab.results.claims import judge_claim, readable_claims
+from kernellab.results.claims import VERDICTS, judge_claim, readable_claims
 from kernellab.results.comparison import Comparison
 from kernellab.results.data import read_data, select_cases
 from kernellab.results.estimates import DEVICE
@@ -81,11 +81,13 @@ class Experiment:
         metric: str = DEVICE,
         published: tuple[str, str] | None = None,
         source: str | None = None,
+        among: int = 1,
     ) -> Shown:
         """Judge the claim that `variant` needs less of the metric than `over`.
 
         `published` names the figures for `over` and `variant` in data/<name>_published.csv.
-        Gives the finding for every pair and case under this text so far.
+        `among` is how many variants this one was picked from. Gives the finding
+        for every pair and case under this text so far.
         """
         case = self._case_of(result)
         judge_claim(result, variant, over, metric)  # A wrong name is an error in this cell.
@@ -94,7 +96,7 @@ class Experiment:
             "claim": text,
             "source": self._source if source is None else source,
         }
-        claim |= {"variant": variant, "over": over, "metric": metric}
+        claim |= {"variant": variant, "over": over, "metric": metric, "among": among}
         if published:
             figures = {row["figure"]: row for row in read_data(f"{self._name}_published")}
             before, after = (figures[figure] for figure in published)
@@ -102,8 +104,10 @@ class Experiment:
             claim["published"] = float(before["value"]) / float(after["value"])
             claim["published_note"] = note
         self._claims[text, case, variant, over, metric] = claim
-        claims = self._judged_claims()
-        return shown_table(readable_claims(claims[claims["claim"] == text]))
+        return self._finding(text)
+
+    def _finding(self, text: str) -> Shown:
+        return shown_table(readable_claims(self._judged_claims(text)))
 
     def figure(self, caption: str, figure: Figure) -> Shown:
         """Put a figure in the report."""
@@ -112,8 +116,37 @@ class Experiment:
 
     def plot(self, caption: str, results: Sequence[Comparison], metric: str | None = None) -> Shown:
         """Put the standard figure of these comparisons in the report."""
-        panels = {self._case_of(result): result for result in results}
+        panels = {self._case_of(result): result for result in results if len(result.samples)}
+        if not panels:
+            return Shown(text := f"{caption} Not measurable on this device.", html.escape(text))
         return self.figure(caption, plots.plot_times(panels, metric))
+
+    def sweep(
+        self,
+        text: str,
+        results: Sequence[Comparison],
+        default: str,
+        setting: str,
+        source: str | None = None,
+    ) -> Shown:
+        """Judge the claim that some setting beats the default, and show them all."""
+        lines = []
+        for result in results:
+            found = result.speedups(over=default)
+            others = [name for name in result.rows if name != default]
+            best = max(found, key=lambda name: found[name].low, default=others[0])
+            self.claim(text, result, best, over=default, source=source, among=max(len(found), 1))
+            verdicts = [each.verdict for each in found.values()]
+            lines.append(
+                {"case": self._case_of(result), "refused or unavailable": len(others) - len(found)}
+                | {verdict: verdicts.count(verdict) for verdict in VERDICTS}
+            )
+        shown = self.table(f"{setting}: how many differ from {default}", pd.DataFrame(lines))
+        if timed := {self._case_of(r): r for r in results if r.speedups(over=default)}:
+            shown += self.figure(
+                f"{setting}: each over {default}.", plots.plot_sweep(timed, default, setting)
+            )
+        return shown + self._finding(text)
 
     def table(self, caption: str, table: pd.DataFrame) -> Shown:
         """Put a table in the report and the summary."""
@@ -126,9 +159,10 @@ class Experiment:
         results: Mapping[str, Comparison],
         ours: str,
         targets: Mapping[str, Any] | None = None,
+        peers: Collection[str] = (),
     ) -> Shown:
-        """Put in the report how `ours` fares against the best other variant of each case."""
-        return self.table(caption, standings(results, ours, targets or {}))
+        """Report how `ours` fares against the best of its peers, by default all the others."""
+        return self.table(caption, standings(results, ours, targets or {}, peers))
 
     def finish(self) -> Shown:
         """Save everything, and give the verdicts."""
@@ -137,9 +171,7 @@ class Experiment:
         if (claims["unit"] == "µs").any():
             caption = "The claims about time: how many times faster the claimed winner is."
             self._figures = {caption: b""} | self._figures
-            shown = Shown(
-                shown.text, shown.markup + self.figure(caption, plots.plot_claims(claims)).markup
-            )
+            shown += self.figure(caption, plots.plot_claims(claims))
         self._out = self._out or folder.new_run_folder(_reports_folder()) / _slug(self._name)
         self._save(self._out, claims)
         return shown
@@ -150,11 +182,12 @@ class Experiment:
                 return case
         raise ValueError("that result did not come from this experiment's compare()")
 
-    def _judged_claims(self) -> pd.DataFrame:
+    def _judged_claims(self, only: str | None = None) -> pd.DataFrame:
         """Judged afresh, so that a case that was measured again leaves no stale verdict."""
         rows = [
-            claim | judge_claim(result, variant, over, metric)
-            for (_, case, variant, over, metric), claim in self._claims.items()
+            claim | judge_claim(result, variant, over, metric, claim["among"])
+            for (text, case, variant, over, metric), claim in self._claims.items()
+            if only in (None, text)
             if {variant, over} <= (result := self._comparisons[case]).rows.keys()
         ]
         return pd.DataFrame(rows, columns=folder.CLAIM_COLUMNS).assign(experiment=self._name)

@@ -1,19 +1,22 @@
 """Our operator beside the best of its peers, case by case."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import pandas as pd
 
 from kernellab.results.comparison import Comparison
-from kernellab.results.estimates import CALL, ratio_text
+from kernellab.results.estimates import CALL, Speedup, ratio_text
 from kernellab.results.tables import digits
 
 _COPY_SPEED = "copy speed"
 
 
 def standings(
-    results: Mapping[str, Comparison], ours: str, targets: Mapping[str, Any]
+    results: Mapping[str, Comparison],
+    ours: str,
+    targets: Mapping[str, Any],
+    peers: Collection[str] = (),
 ) -> pd.DataFrame:
     """A ratio is the best peer's time over ours. A target has a device, a floor and a goal."""
     lines = []
@@ -22,36 +25,42 @@ def standings(
         lines.append(line)
         if result.row(ours).status != "ok":
             continue
-        row = result.frame.set_index("variant").loc[ours].to_dict()
+        row = result.frame.set_index("variant").loc[ours].dropna().to_dict()
         line[f"{ours}, µs"] = digits(row["median_us"])
-        if pd.notna(row["gb_per_s"]):
+        if "gflops" in row:
+            line |= {"by": row.get("kernels", ""), "GFLOPS": digits(row["gflops"])}
+        elif "gb_per_s" in row:
             line["GB/s"] = digits(row["gb_per_s"])
-        if pd.notna(row["share"]):
+        if "share" in row:
             line["of ceiling"] = f"{row['share']:.1%}"
-        speedups = {
-            peer.variant: result.speedup(ours, over=peer.variant)
-            for peer in result.rows.values()
-            if peer.status == "ok" and peer.variant != ours
-        }
-        if not speedups:
+        if (best := best_peer(result, ours, peers)) is None:
             continue
-        best = min(speedups, key=lambda peer: speedups[peer].ratio)
-        speedup = speedups[best]
+        peer, speedup = best
         if speedup.metric != row["metric"]:
             line["our call, µs"] = digits(row["call_us"])
-        line["best peer"] = f"{best}, {digits(result.median(best, speedup.metric) or 0)} µs"
+        line["best peer"] = f"{peer}, {digits(result.median(peer, speedup.metric) or 0)} µs"
         line["ratio"] = ratio_text(speedup.ratio, speedup.low, speedup.high)
         if speedup.metric == CALL:
             line["ratio"] += ", by call"
         if (target := targets.get(case)) and target.floor:
-            line["target for"] = target.target_device
-            line["floor"] = _mark(target.floor, speedup.ratio >= float(target.floor))
-            if target.goal == _COPY_SPEED:
-                line["goal"] = _mark(target.goal, speedup.ratio >= 1 and row["share"] >= 1)
-            else:
-                line["goal"] = _mark(target.goal, speedup.ratio >= float(target.goal))
+            line |= _marks(target, speedup.ratio, row.get("share", 0))
     return pd.DataFrame(lines).fillna("")
 
 
-def _mark(target: str, is_met: bool) -> str:
-    return f"{target}: {'met' if is_met else 'missed'}"
+def best_peer(
+    result: Comparison, ours: str, peers: Collection[str] = ()
+) -> tuple[str, Speedup] | None:
+    """The peer that we beat by least, and our speed-up over it."""
+    timed = [name for name, row in result.rows.items() if row.status == "ok"]
+    rivals = [name for name in timed if name != ours and ours in timed and name in (peers or timed)]
+    speedups = [(name, result.speedup(ours, over=name)) for name in rivals]
+    return min(speedups, key=lambda each: each[1].ratio, default=None)
+
+
+def _marks(target: Any, ratio: float, share: float) -> dict[str, str]:
+    def mark(aim: str) -> str:
+        is_met = min(ratio, share) >= 1 if aim == _COPY_SPEED else ratio >= float(aim)
+        return f"{aim}: {'met' if is_met else 'missed'}"
+
+    marks = {f"floor ({target.target_device})": mark(target.floor)}
+    return marks | ({"goal": mark(target.goal)} if target.goal else {})

@@ -56,11 +56,15 @@ def _fma_rate(device: Device, lanes: int) -> float:
     def work() -> None:
         kernel(groups, threads, *scalars, *device.pointer(sink))
 
+    return 2 * _CHAINS * lanes * steps * groups * threads / best_time_us(device, work)
+
+
+def best_time_us(device: Device, work: Work) -> float:
+    """The least of a few warm samples, as befits a ceiling."""
     timer = timer_of(device)
     enqueue_us = min(timer.enqueue_us(work) for _ in range(2))
-    times = [
+    return min(
         (device.info.has_timer and timer.device_us(work, False, enqueue_us))
         or timer.call_us(work, False)
         for _ in range(7)
-    ]
-    return 2 * _CHAINS * lanes * steps * groups * threads / min(times)
+    )

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from kernellab.devices.base import Device, Kernel
 from kernellab.devices.operands import device_of, is_array, kind_of, to_numpy, view_of
 from kernellab.devices.view import View, byte_view, dense_strides, host_order
-from kernellab.measure.closeness import Tolerance, epsilon_of, judge
+from kernellab.measure.closeness import epsilon_of, judge, resolved
 from kernellab.measure.inputs import Inputs, arrays_in, map_arrays, same_bits
 from kernellab.measure.timer import Work
-from kernellab.measure.tools import which_differ
-from kernellab.measure.variant import Variant, takes_out
+from kernellab.measure.tools import largest_error, which_differ
+from kernellab.measure.variant import Case, Variant, takes_out
 
 _GUARD_BYTES = 1 << 14
 _NAN_POISON, _OTHER_POISON = 0xFF, 0x5A
@@ -45,14 +45,13 @@ class _Outputs:
 
 
 class Checker:
-    def __init__(
-        self,
-        device: Device,
-        args: tuple[Any, ...],
-        reference: Callable[..., Any] | Variant | None,
-        tolerance: Tolerance,
-        out_dtype: DTypeLike | None,
-    ) -> None:
+    def __init__(self, device: Device, case: Case) -> None:
+        args, reference, tolerance, out_dtype = (
+            case.args,
+            case.reference,
+            case.tolerance,
+            case.out_dtype,
+        )
         self._device = device
         self._tolerance = tolerance
         self._inputs = Inputs(device, args)
@@ -239,12 +238,26 @@ class Checker:
         differ = dict(
             zip(comparable, which_differ(self._device, [*comparable.values()]), strict=True)
         )
-        errors = [
-            self._require_close(number, to_numpy(result), poison)
-            for number, result in enumerate(results)
-            if differ.get(number, True)
-        ]
+        errors = []
+        for number, result in enumerate(results):
+            if differ.get(number, True):
+                error = self._error_on_device(number, result)
+                if error is None:
+                    error = self._require_close(number, to_numpy(result), poison)
+                errors.append(error)
         return max(errors, default=0.0)
+
+    def _error_on_device(self, number: int, result: Any) -> float | None:
+        """None leaves it to the host, which is slower but can say what is wrong."""
+        if device_of(result) is not self._device or self._device.info.is_cpu:
+            return None
+        view, expected = view_of(self._device, result), self._expected[number]
+        dtype = self._dtypes[number]
+        strides = dense_strides(expected.shape, dtype.itemsize, host_order(expected))
+        if view[2:] != (expected.shape, strides, dtype) or not view.nbytes:
+            return None
+        limits = resolved(self._tolerance, dtype, expected)
+        return largest_error(self._device, view, self._expected_on_device[number], *limits)
 
     @functools.cached_property
     def _expected_on_device(self) -> list[View]:

@@ -42,9 +42,7 @@ def judge(
         if actual.dtype == bool:  # NumPy reads any byte but zero as True, poison included.
             wrong |= actual.view(np.uint8) > 1
     else:
-        rtol = _default_rtol(epsilon or 0) if tolerance.rtol is None else tolerance.rtol
-        # Near zero, a sum's rounding error is set by its terms, so by the result's typical size.
-        atol = rtol * _typical_size(expected) if tolerance.atol is None else tolerance.atol
+        rtol, atol = resolved(tolerance, actual.dtype, expected)
         wrong = np.empty(actual.shape, bool)
         for start in range(0, actual.size, _CHUNK):
             part = slice(start, start + _CHUNK)
@@ -60,6 +58,17 @@ def judge(
     if unwritten := np.count_nonzero((wrong_bytes == poison).all(axis=1)):
         fault += f" ({unwritten:,} never written)"
     return Closeness(max_error, f"{fault}; at {where}, {actual[first]} should be {expected[first]}")
+
+
+def resolved(
+    tolerance: Tolerance, dtype: np.dtype[Any], expected: NDArray[Any]
+) -> tuple[float, float]:
+    """rtol and atol, with the defaults filled in."""
+    rtol = _default_rtol(epsilon_of(dtype) or 0) if tolerance.rtol is None else tolerance.rtol
+    if tolerance.atol is not None or not rtol:
+        return rtol, tolerance.atol or 0.0
+    # Near zero, a sum's rounding error is set by its terms, so by the result's typical size.
+    return rtol, rtol * _typical_size(expected.reshape(-1))
 
 
 def _default_rtol(epsilon: float) -> float:

@@ -1,5 +1,6 @@
 """`kl.compare`: check, time and explain several ways to do the same work."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
@@ -18,7 +19,7 @@ from kernellab.measure.explain import explain
 from kernellab.measure.inputs import arrays_in
 from kernellab.measure.rounds import Entry, run_rounds
 from kernellab.measure.timer import timer_of
-from kernellab.measure.variant import Variant
+from kernellab.measure.variant import Case, Variant, VariantWithCase
 from kernellab.results.comparison import CEILINGS, Comparison, Conditions, Row, Sample
 from kernellab.results.estimates import CALL, DEVICE, GPU_BAND, HOST_BAND
 
@@ -37,7 +38,7 @@ def compare(
     cache: Literal["cold", "warm"] = "cold",
     band: float | None = None,
     budget: float = 3.0,
-    vendor: str | None = None,
+    peak_gflops: float | None = None,
     instructions: Mapping[str, str] | None = None,
     seed: int = 0,
 ) -> Comparison:
@@ -57,12 +58,13 @@ def compare(
         cache: "cold" flushes the cache before each sample; "warm" does not.
         band: Differences within this fraction count as none. By default 0.01, on a CPU 0.05.
         budget: Seconds of sampling after which to stop, once there are eight rounds.
-        vendor: The variant whose time is the arithmetic ceiling, in place of the FMA rate.
+        peak_gflops: The arithmetic ceiling, where that is not the float32 FMA rate.
         instructions: Regular expressions to count in the kernels' PTX, by label.
         seed: Seeds the order of the rounds and the bootstrap.
     """
-    _check_arguments(variants, args, cache, vendor)
+    _check_arguments(variants, args, cache)
     optional = {"nbytes": nbytes, "flops": flops, "rtol": rtol, "atol": atol, "band": band}
+    optional["peak_gflops"] = peak_gflops
     _check_numbers(budget=budget, seed=seed, **{k: v for k, v in optional.items() if v is not None})
     homes = (device_of(array) for _, array in arrays_in(args, "args"))
     place = discovery.device(device or next(filter(None, homes), None))
@@ -73,8 +75,10 @@ def compare(
     rows: dict[str, Row] = {}
     entries = []
     with place.activate():
-        checker = Checker(place, tuple(args), reference, Tolerance(rtol, atol), out_dtype)
+        checker_of = functools.cache(functools.partial(Checker, place))
+        shared = Case(tuple(args), reference, Tolerance(rtol, atol), out_dtype)
         for name, variant in variants.items():
+            checker = checker_of(variant.case if isinstance(variant, VariantWithCase) else shared)
             try:
                 checked = checker.check(
                     variant if isinstance(variant, Variant) else Variant(variant)
@@ -88,7 +92,7 @@ def compare(
             entries.append(
                 Entry(name, checked.work, [CALL, *([] if checked.is_on_host else gated)])
             )
-        del checker
+        del checker, checker_of
 
         if entries:
             for name, work in ceiling_work(place, int(nbytes or 0)).items():
@@ -97,7 +101,11 @@ def compare(
         outcome = run_rounds(
             timer_of(place), entries, cold=cold, band=band, budget=budget, seed=seed
         )
-        fma_us = flops / fma_flops_per_us(place) if flops and not vendor else None
+        arithmetic = None
+        if flops and peak_gflops:
+            arithmetic = "peak rate", flops / peak_gflops / 1e3
+        elif flops and entries:
+            arithmetic = "FMA rate", flops / fma_flops_per_us(place)
 
     rows |= {entry.name: _refused(entry.name, entry.error) for entry in entries if entry.error}
     samples = [
@@ -116,8 +124,7 @@ def compare(
         seed=seed,
         nbytes=nbytes,
         flops=flops,
-        fma_us=fma_us,
-        vendor=vendor,
+        arithmetic=arithmetic,
     )
     return Comparison(list(rows.values()), samples, outcome.clocks, conditions)
 
@@ -130,7 +137,7 @@ def _refused(name: str, error: Exception) -> Row:
     return Row(name, "failed", f"{type(error).__name__}: {error}")
 
 
-def _check_arguments(variants: Any, args: Any, cache: str, vendor: str | None) -> None:
+def _check_arguments(variants: Any, args: Any, cache: str) -> None:
     if not isinstance(variants, Mapping):
         raise TypeError("variants must be a dict of callables by name")
     if not variants:
@@ -144,8 +151,6 @@ def _check_arguments(variants: Any, args: Any, cache: str, vendor: str | None) -
         raise TypeError("args must be a tuple; for one argument, write args=(x,)")
     if cache not in ("cold", "warm"):
         raise ValueError(f"cache must be 'cold' or 'warm', not {cache!r}")
-    if vendor is not None and vendor not in variants:
-        raise ValueError(f"vendor is {vendor!r}, which is not among the variants")
 
 
 def _check_numbers(**numbers: Any) -> None:

@@ -5,6 +5,10 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from numpy.typing import DTypeLike
+
+from kernellab.measure.closeness import Tolerance
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -16,6 +20,23 @@ class Variant:
     """Give it NumPy copies of the arrays. It is then timed on the host's clock."""
     convert: Callable[[Any], Any] | None = None
     """Applied to each array and to `out`. It must share memory, as `torch.from_dlpack` does."""
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """What variants are given, and what they are checked against."""
+
+    args: tuple[Any, ...]
+    reference: Callable[..., Any] | Variant | None
+    tolerance: Tolerance
+    out_dtype: DTypeLike | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class VariantWithCase(Variant):
+    """Lets variants with different operands, such as one for each type, share the same rounds."""
+
+    case: Case
 
 
 def takes_out(call: Callable[..., Any], positional: int) -> bool:

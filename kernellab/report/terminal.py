@@ -27,7 +27,9 @@ def print_verdicts(sections: list[Section]) -> None:
             verdict = claim["verdict"].removesuffix(" on this device")
             has_values = claim["verdict"] != NOT_MEASURABLE
             table.add_row(
-                Padding.indent(Text(f"{claim['metric']}: {claim['compared']}"), 2),
+                Padding.indent(
+                    Text(f"{claim['compared']} ({claim['case']}; {claim['metric']})"), 2
+                ),
                 Text(claim["published"].partition(" ")[0]),
                 Text(claim["here"] or (claim["values"] if has_values else "")),
                 Text(verdict, _STYLES.get(verdict, "dim")),

@@ -44,7 +44,9 @@ _COUNTED = {
 }
 
 
-def judge_claim(result: Comparison, variant: str, over: str, metric: str) -> dict[str, Any]:
+def judge_claim(
+    result: Comparison, variant: str, over: str, metric: str, among: int = 1
+) -> dict[str, Any]:
     """Whether `variant` needs less of the metric than `over`, as columns of claims.csv."""
     if metric not in (DEVICE, CALL, *_COUNTED):
         raise ValueError(f"metric must be one of {[DEVICE, CALL, *_COUNTED]}, not {metric!r}")
@@ -68,11 +70,15 @@ def judge_claim(result: Comparison, variant: str, over: str, metric: str) -> dic
         ratio = theirs / ours if ours else math.inf if theirs else 1.0
         outcome = Speedup(ratio, ratio, ratio, 0.0, metric)
     else:
-        outcome = result.speedup(variant, over, metric=CALL if metric == CALL else None)
+        outcome = result.speedup(
+            variant, over, metric=CALL if metric == CALL else None, among=among
+        )
         ours, theirs = map(statistics.median, result.paired(variant, over, outcome.metric))
         unit = "µs"
     notes = dict(zip(result.frame["variant"], result.frame["note"], strict=True))
     caveats = [f"{name}: {notes[name]}" for name in (variant, over) if notes[name]]
+    if among > 1:
+        caveats.append(f"interval corrected for {among} comparisons")
     if unit == "µs" and result.conditions.cache == "warm":
         caveats.append("warm cache")
     return claim | {

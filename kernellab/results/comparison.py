@@ -75,8 +75,8 @@ class Conditions:
     seed: int = 0
     nbytes: int | None = None
     flops: float | None = None
-    fma_us: float | None = None
-    vendor: str | None = None
+    arithmetic: tuple[str, float] | None = None
+    """The arithmetic ceiling's name, and the time that it allows."""
 
 
 class Comparison:
@@ -93,6 +93,7 @@ class Comparison:
         self.conditions = conditions
         self.samples = pd.DataFrame(samples, columns=list(Sample._fields))
         self.clocks = pd.DataFrame(clocks, columns=["round", "core_mhz", "memory_mhz", "throttle"])
+        self._speedups: dict[str, dict[str, Speedup]] = {}
         self._rounds: dict[tuple[str, str], dict[int, float]] = {}
         medians = self.samples.groupby(["variant", "metric", "round"])["us"].median()
         for (variant, metric, number), us in zip(medians.index, medians, strict=True):
@@ -104,8 +105,15 @@ class Comparison:
         frame = pd.DataFrame([self._record(row) for row in self.rows.values()])
         return frame.reindex(columns=[*COLUMNS, *(c for c in frame.columns if c not in COLUMNS)])
 
-    def speedup(self, variant: str, over: str, *, metric: str | None = None) -> Speedup:
-        """How many times faster `variant` is: by device time if both have one, else call time."""
+    def speedup(
+        self, variant: str, over: str, *, metric: str | None = None, among: int = 1
+    ) -> Speedup:
+        """How many times faster `variant` is: by device time if both have one, else call time.
+
+        `among` is how many such ratios are looked at: the intervals then hold for all at once.
+        """
+        if among < 1:
+            raise ValueError(f"among must be 1 or more, not {among!r}")
         for row in map(self.row, (variant, over)):
             if row.status != "ok":
                 raise ValueError(
@@ -120,8 +128,21 @@ class Comparison:
                 raise ValueError(f"{name!r} has no {metric}")
         ours, theirs = self.paired(variant, over, metric)
         return speedup(
-            ours, theirs, band=self.conditions.band, metric=metric, seed=self.conditions.seed
+            ours,
+            theirs,
+            band=self.conditions.band,
+            metric=metric,
+            seed=self.conditions.seed,
+            among=among,
         )
+
+    def speedups(self, over: str) -> dict[str, Speedup]:
+        """Of every other variant that has a time, corrected for how many they are."""
+        if over not in self._speedups:
+            timed = [name for name, row in self.rows.items() if row.status == "ok"]
+            others = [name for name in timed if name != over and over in timed]
+            self._speedups[over] = {n: self.speedup(n, over, among=len(others)) for n in others}
+        return self._speedups[over]
 
     def paired(self, variant: str, over: str, metric: str) -> tuple[list[float], list[float]]:
         """Each one's times in the rounds that both took part in."""
@@ -158,10 +179,8 @@ class Comparison:
         limits = {
             "empty launch": self.median(LAUNCH_CEILING),
             "copy": min(copies, default=None),
-            "FMA rate": self.conditions.fma_us,
         }
-        if vendor := self.conditions.vendor:
-            limits[vendor] = self.median(vendor)
+        limits.update(filter(None, [self.conditions.arithmetic]))
         known = [(name, us) for name, us in limits.items() if us]
         return max(known, key=lambda limit: limit[1], default=None)
 
@@ -196,7 +215,7 @@ class Comparison:
             name, allowed_us = self.ceiling
             record |= {"ceiling": name, "ceiling_us": allowed_us, "share": allowed_us / median}
             impossible = _IMPOSSIBLE_SHARE["CPU" if conditions.is_cpu else "GPU"]
-            if record["share"] > impossible and name != conditions.vendor:
+            if record["share"] > impossible:
                 notes.append(f"measuring fault: far faster than the ceiling ({name}) allows")
         return record | {"note": "; ".join(notes)}
 

@@ -55,18 +55,24 @@ def median_interval(values: Sequence[float], seed: int) -> tuple[float, float, f
 
 
 def speedup(
-    variant: Sequence[float], over: Sequence[float], *, band: float, metric: str, seed: int
+    variant: Sequence[float],
+    over: Sequence[float],
+    *,
+    band: float,
+    metric: str,
+    seed: int,
+    among: int = 1,
 ) -> Speedup:
     """From each side's time in the same rounds. Rounds are resampled whole, so drift cancels."""
 
     def ratio(ours: Any, theirs: Any, axis: int = -1) -> Any:
         return np.median(theirs, axis=axis) / np.median(ours, axis=axis)
 
-    return Speedup(*_bootstrap((variant, over), ratio, seed), band_for(metric, band), metric)
+    return Speedup(*_bootstrap((variant, over), ratio, seed, among), band_for(metric, band), metric)
 
 
 def _bootstrap(
-    data: tuple[Sequence[float], ...], statistic: Callable[..., Any], seed: int
+    data: tuple[Sequence[float], ...], statistic: Callable[..., Any], seed: int, among: int = 1
 ) -> tuple[float, float, float]:
     from scipy import stats
 
@@ -79,7 +85,9 @@ def _bootstrap(
         statistic,
         paired=True,
         vectorized=True,
-        n_resamples=_RESAMPLES,
+        # Bonferroni's correction. Thinner tails need more resamples to be seen at all.
+        confidence_level=1 - 0.05 / among,
+        n_resamples=max(_RESAMPLES, 400 * among),
         method="percentile",
         rng=np.random.default_rng(seed),
     ).confidence_interval

@@ -3,6 +3,7 @@
 import base64
 import html
 import io
+import itertools
 import textwrap
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from kernellab.results.claims import VERDICTS
 from kernellab.results.comparison import Comparison
 from kernellab.results.estimates import CALL, DEVICE
 from kernellab.results.tables import digits
@@ -131,6 +133,66 @@ def plot_claims(claims: pd.DataFrame) -> Figure:
     return figure
 
 
+def plot_sweep(results: Mapping[str, Comparison], default: str, setting: str) -> Figure:
+    """A panel for each comparison: every variant's speed-up over the default one."""
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(_WIDTH_INCHES, 1.6 * len(results) + 0.9), layout="constrained")
+        legend: dict[str, Any] = {}
+        for number, (title, result) in enumerate(results.items(), start=1):
+            axes = figure.add_subplot(len(results), 1, number)
+            others = [name for name in result.rows if name != default]
+            speedups = result.speedups(over=default)
+            edge = 1 + result.conditions.band
+            legend["no difference"] = axes.axhspan(1 / edge, edge, color="#E4E4E4", lw=0)
+            for x, name in enumerate(others):
+                if found := speedups.get(name):
+                    colour, marker = _VERDICT_STYLES[VERDICTS[found.verdict]]
+                    axes.plot([x, x], [found.low, found.high], color=colour)
+                    (legend[found.verdict],) = axes.plot(x, found.ratio, marker, color=colour, ms=3)
+                else:
+                    (legend["no result"],) = axes.plot(x, 1, "x", color="black", ms=4)
+            axes.set_xticks(range(len(others)), [name.split()[-1] for name in others], size=8)
+            axes.tick_params(axis="x", labelrotation=90 if len(others) > 20 else 0)
+            axes.set(title=title, ylabel="speed-up", xlim=(-1, len(others)))
+            axes.margins(y=0.3)
+        axes.set_xlabel(f"{setting}. The bars' 95% holds for a whole panel at once.", fontsize=8)
+        figure.legend(legend.values(), legend, loc="outside upper right", ncols=6)
+    return figure
+
+
+def plot_speed_and_error(result: Comparison, errors: Mapping[str, float]) -> Figure:
+    """Each variant's arithmetic rate, with its interval, against its error."""
+    rows = result.frame[result.frame["variant"].isin(errors)].sort_values("gflops")
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(_WIDTH_INCHES, 4.2), layout="constrained")
+        axes = figure.add_subplot()
+        for row, marker, colour in zip(
+            rows.to_dict("records"),
+            itertools.cycle("osD^vP"),
+            itertools.cycle((_BLUE, _ORANGE, _GREEN, _RED, _GREY, "#CC79A7")),
+        ):
+            error, work = errors[row["variant"]], row["gflops"] * row["median_us"]
+            axes.plot(
+                [error] * 2, [work / row["high_us"], work / row["low_us"]], "_-", color=colour
+            )
+            axes.plot(error, row["gflops"], marker, color=colour, label=row["variant"])
+        if result.ceiling and result.conditions.flops:
+            name, allowed_us = result.ceiling
+            rate = result.conditions.flops / allowed_us / 1e3
+            axes.axhline(rate, color=_GREY, linestyle="--", lw=1, label=f"ceiling: {name}")
+        axes.set(xscale="log", xlabel="relative error from float64 (log scale)", ylabel="GFLOPS")
+        axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:.0e}"))
+        axes.xaxis.set_minor_locator(ticker.NullLocator())
+        axes.yaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.10g}"))
+        axes.set_ylim(bottom=0)
+        axes.grid(color="#EEEEEE")
+        figure.legend(loc="outside right upper", reverse=True)
+        figure.supxlabel(
+            f"{result.conditions.device}. Bars are 95% intervals.", size=8, color=_GREY
+        )
+    return figure
+
+
 def _draw_estimate(
     axes: Axes, line: int, estimate: tuple[float, float, float], style: tuple[str, str]
 ) -> Line2D:
@@ -148,7 +210,15 @@ def _finish_axes(axes: Axes, labels: list[str], reach: list[float], title: str) 
     span = max(max(reach) / min(reach), 2.0)
     left = min(reach) / span**0.07
     axes.set(xscale="log", xlim=(left, left * span**1.3), ylim=(max(len(labels), 1) - 0.4, -0.6))
-    steps = (1, 1.5, 2, 3, 5, 7) if span < 4 else (1, 2, 5) if span < 25 else (1,)
+    steps = (
+        (1, 1.5, 2, 3, 5, 7)
+        if span < 4
+        else (1, 2, 5)
+        if span < 25
+        else (1, 3)
+        if span < 150
+        else (1,)
+    )
     axes.xaxis.set_major_locator(ticker.LogLocator(subs=steps, numticks=12))
     axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.10g}"))
     axes.xaxis.set_minor_locator(ticker.NullLocator())

@@ -1,4 +1,5 @@
 import dataclasses
+import json
 from types import SimpleNamespace
 
 import pandas as pd
@@ -7,6 +8,7 @@ import pytest
 from kernellab._files import SIZES, bundled
 from kernellab.experiment import Experiment, handle
 from kernellab.experiment.standings import standings
+from kernellab.results.comparison import Row
 from kernellab.results.data import read_data
 from tests.comparisons import comparison
 
@@ -38,13 +40,29 @@ def test_measuring_again_leaves_no_stale_verdict(tmp_path, monkeypatch):
     assert len(pd.read_csv(saved / "results.csv")) == 2
 
 
+@pytest.mark.parametrize(
+    ("best_us", "verdict", "faster"), [(90, "holds", 1), (100, "no effect", 0)]
+)
+def test_a_sweep_is_judged_by_its_best_setting(tmp_path, monkeypatch, best_us, verdict, faster):
+    times, refused = {"s 0": 100, "s 1": 120, "s 2": best_us}, Row("s 3", "unavailable", "refused")
+    monkeypatch.setattr(handle, "compare", lambda **options: comparison(times, rows=[refused]))
+    lab = Experiment("mine", out=tmp_path)
+    lab.sweep("worth sweeping", [lab.compare("case")], "s 0", "settings")
+    lab.finish()
+    (claim,) = pd.read_csv(tmp_path / "claims.csv").itertuples()
+    assert (claim.variant, claim.verdict) == ("s 2", verdict)
+    assert "corrected for 2 comparisons" in claim.reason
+    (table,) = json.loads((tmp_path / "experiment.json").read_text())["tables"]
+    assert table["rows"] == [["case", "1", str(faster), "1", str(1 - faster), "0"]]
+
+
 def test_a_peer_that_wins_is_shown_winning():
     results = {"case": comparison({"ours": 100, "slow": 500, "fast": 90})}
     target = SimpleNamespace(target_device="H100", floor="0.85", goal="copy speed")
     (line,) = standings(results, "ours", {"case": target}).to_dict("records")
     assert line["best peer"].startswith("fast, ")
     assert line["ratio"].startswith("0.900×")
-    assert (line["floor"], line["goal"]) == ("0.85: met", "copy speed: missed")
+    assert (line["floor (H100)"], line["goal"]) == ("0.85: met", "copy speed: missed")
 
 
 def test_standings_without_a_byte_count():

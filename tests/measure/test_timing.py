@@ -4,6 +4,7 @@ import itertools
 import time
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -112,6 +113,11 @@ def test_a_result_above_its_ceiling_is_flagged(device):
     assert "measuring fault" in row.note
 
 
+def test_a_given_peak_replaces_the_fma_rate(device):
+    result = measure(device, {"idle": lambda: empty_launch(device)}, flops=1e12, peak_gflops=500)
+    assert result.ceiling == ("peak rate", 2e6)
+
+
 def test_the_fma_rate_binds_arithmetic(device):
     row = measure(device, {"idle": lambda: empty_launch(device)}, nbytes=64, flops=1e12).frame.iloc[
         0
@@ -146,6 +152,17 @@ def test_the_harness_kernels(device):
 
 
 @pytest.mark.small
+@pytest.mark.parametrize("dtype", ["float16", ml_dtypes.bfloat16, "float32"])
+@pytest.mark.parametrize(
+    ("last", "found"), [(2, 0), (2.25, 0.25), (2.5, None), (np.nan, None), (np.inf, None)]
+)
+def test_closeness_is_judged_on_the_device(device, dtype, last, found):
+    actual, expected = np.full(999, 2, dtype), np.full(999, 2.0)
+    actual[-1] = last
+    assert tools.largest_error(device, device.put(actual), device.put(expected), 0.1, 0.1) == found
+
+
+@pytest.mark.small
 @pytest.mark.parametrize("where", [0, 17, 98])
 def test_one_differing_byte_is_found_at_any_alignment(device, where):
     one, other = device.put(np.zeros(100, np.uint8)), np.zeros(100, np.uint8)
@@ -166,7 +183,7 @@ def test_one_differing_byte_is_found_at_any_alignment(device, where):
         ({"nbytes": -1}, ValueError, "nbytes must be"),
         ({"seed": -1}, ValueError, "seed must be"),
         ({"budget": None}, ValueError, "budget must be"),
-        ({"vendor": "g"}, ValueError, "vendor is 'g'"),
+        ({"peak_gflops": "high"}, ValueError, "peak_gflops must be"),
         ({"reference": lambda: None}, TypeError, "reference must return an array"),
     ],
 )

@@ -30,6 +30,16 @@ def test_the_interval_covers_the_true_ratio_about_95_times_in_100():
     assert 182 <= covered <= 198
 
 
+def test_a_sweep_of_equal_variants_finds_a_winner_only_without_the_correction():
+    default, *others = np.random.default_rng(0).lognormal(0, 0.1, (42, 40))
+
+    def false_alarms(among):
+        found = (speedup(o, default, band=0, metric=DEVICE, seed=0, among=among) for o in others)
+        return sum(each.verdict != "inconclusive" for each in found)
+
+    assert false_alarms(1) > 0 == false_alarms(41)
+
+
 def test_drift_that_both_sides_share_cancels():
     drift = np.linspace(100, 200, 31)
     found = speedup(drift, drift * 1.03, band=0.01, metric=DEVICE, seed=0)

@@ -153,7 +153,7 @@ def test_every_experiment_at_the_quick_size(tmp_path, experiment):
     )
     assert set(results.status) <= {"ok", "unavailable"}
     assert not results.duplicated(["case", "variant"]).any()
-    assert (results.status == "ok").groupby(results.case).any().all()
+    assert set(results.status[results.variant.str.startswith(("kl.", "ours"))]) == {"ok"}
     assert claims.ratio.notna().any() and claims.verdict.notna().all()
     assert "verdict" in done.stdout
     assert not any(cell.get("outputs") for cell in nbformat.read(experiment.path, 4).cells)

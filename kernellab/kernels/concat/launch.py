@@ -81,7 +81,3 @@ def widest_unit(numbers: Iterable[int], limit: int = VECTOR) -> int:
 
 def index_type(largest: int) -> str:
     return "u32" if largest < 2**32 else "u64"
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)

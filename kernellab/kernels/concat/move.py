@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernellab.devices.base import Device
-from kernellab.devices.view import View
+from kernellab.devices.view import View, memory_order
 from kernellab.kernels.concat.launch import VECTOR, Launch, Layout, Target
 from kernellab.kernels.concat.plan import plan
 
@@ -37,6 +37,12 @@ def move(device: Device, pieces: Sequence[View], joined: View, axis: int, target
     )
     for step in _steps(device, layouts, axis, joined.dtype.itemsize, target):
         step(pieces, joined)
+
+
+def copy(device: Device, source: View, target: View) -> None:
+    """Between views of one shape and type, with any strides."""
+    axis = memory_order(target.strides)[-1]
+    move(device, [source], target, axis, target_of(device, False))
 
 
 @functools.lru_cache(maxsize=256)

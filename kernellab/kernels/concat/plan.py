@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from kernellab.devices.view import Shape, memory_order
+from kernellab.kernels.arithmetic import ceil_div
 from kernellab.kernels.concat import strided, tiles
 from kernellab.kernels.concat.launch import (
     VECTOR,
@@ -17,7 +18,6 @@ from kernellab.kernels.concat.launch import (
     Layout,
     Rows,
     Target,
-    ceil_div,
     index_type,
     pack_words,
     widest_unit,

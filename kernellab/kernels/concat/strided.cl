@@ -51,8 +51,11 @@ STATIC_ASSERT(threads_cover_whole_lines, THREADS % SIDE == 0 && SIDE * SIDE % TH
 
 // Axis 0 is the target's fastest and axis 1 the source's. A square of the two turns in shared
 // memory, so that both sides are read and written along their own fastest axis.
+// If PACK > 1, a unit holds that many elements, and a step on either axis is a block of PACK × PACK
+// elements, which turns in registers.
+#define PACKED_BITS (32 / PACK)
 KERNEL GROUP_SIZE_IS(THREADS) void transpose(ARRAY(joined), u32 count, u32 piece_groups, TABLE) {
-  SHARED_ARRAY unit square[SIDE][SIDE + (UNIT < 4 ? 4 / UNIT : 1)];
+  SHARED_ARRAY unit square[PACK][SIDE][SIDE + (UNIT < 4 ? 4 / UNIT : 1)];
   OPEN_TABLE();
   const u32 piece = GROUP_ID / piece_groups;
   const INDEX squares0 = (LENGTH(0) + SIDE - 1) / SIDE, squares1 = (LENGTH(1) + SIDE - 1) / SIDE;
@@ -63,20 +66,31 @@ KERNEL GROUP_SIZE_IS(THREADS) void transpose(ARRAY(joined), u32 count, u32 piece
   SEEK(index, 2, source, target)
 
   const u32 along = THREAD_ID % SIDE;
-  UNROLL for (u32 k = 0; k < SIDE; k += THREADS / SIDE) {
-    const u32 line = k + THREAD_ID / SIDE;
-    const i64 at0 = corner0 + line, at1 = corner1 + along;
-    if (at0 < LENGTH(0) && at1 < LENGTH(1))
-      square[line][along] =
-          *(const GLOBAL unit*)(source + at0 * SOURCE_STRIDE(0) + at1 * SOURCE_STRIDE(1));
+  unit held[SIDE * SIDE / THREADS][PACK];
+#define EACH_LINE UNROLL for (u32 k = 0; k < SIDE * SIDE / THREADS; ++k)
+#define LINE (k * (THREADS / SIDE) + THREAD_ID / SIDE)
+#define EACH_PACKED(p) UNROLL for (int p = 0; p < PACK; ++p)
+  EACH_LINE {
+    // Past the edge, something valid is loaded and never stored.
+    const i64 at0 = min(corner0 + LINE, LENGTH(0) - 1), at1 = min(corner1 + along, LENGTH(1) - 1);
+    const GLOBAL u8* from = source + at0 * SOURCE_STRIDE(0) + at1 * SOURCE_STRIDE(1);
+    EACH_PACKED(p) held[k][p] = *(const GLOBAL unit*)(from + p * (SOURCE_STRIDE(0) / PACK));
+  }
+  EACH_LINE EACH_PACKED(p) {
+#if PACK == 1
+    const unit turned = held[k][0];
+#else
+    u32 turned = 0;
+    EACH_PACKED(q) turned |= (held[k][q] >> p * PACKED_BITS & ((1u << PACKED_BITS) - 1)) << q * PACKED_BITS;
+#endif
+    square[p][along][LINE] = turned;
   }
   BARRIER();
-  UNROLL for (u32 k = 0; k < SIDE; k += THREADS / SIDE) {
-    const u32 line = k + THREAD_ID / SIDE;
-    const i64 at0 = corner0 + along, at1 = corner1 + line;
+  EACH_LINE {
+    const i64 at0 = corner0 + along, at1 = corner1 + LINE;
+    GLOBAL u8* to = target + at0 * TARGET_STRIDE(0) + at1 * TARGET_STRIDE(1);
     if (at0 < LENGTH(0) && at1 < LENGTH(1))
-      *(GLOBAL unit*)(target + at0 * TARGET_STRIDE(0) + at1 * TARGET_STRIDE(1)) =
-          square[along][line];
+      EACH_PACKED(p) *(GLOBAL unit*)(to + p * (TARGET_STRIDE(1) / PACK)) = square[p][LINE][along];
   }
 }
 #endif

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kernellab.devices.view import Shape
+from kernellab.kernels.arithmetic import ceil_div
 from kernellab.kernels.concat.launch import (
     Launch,
     Layout,
     Target,
-    ceil_div,
     index_type,
     pack_words,
     widest_unit,
@@ -44,10 +44,8 @@ def plan(
     """One launch for pieces that all have this shape and these strides."""
     sides = (joined.strides, strides) if target.split else (strides, joined.strides)
     run, *axes = _merged(itemsize, [_Axis(*axis) for axis in zip(shape, *sides, strict=True)])
-    numbers = [run.length, joined.misalignment]
-    numbers += [stride for axis in axes for stride in axis[1:]]
-    numbers += [number for piece in pieces for number in piece[1:]]
-    unit = widest_unit(numbers)
+    starts = [joined.misalignment, *(number for piece in pieces for number in piece[1:])]
+    unit = widest_unit([run.length, *starts, *(stride for axis in axes for stride in axis[1:])])
     if run.length > unit or not axes:
         axes.insert(0, _Axis(run.length // unit, unit, unit))
 
@@ -61,7 +59,10 @@ def plan(
         and min(source_fastest.length, axes[0].length) >= _SHORTEST_TRANSPOSED_SIDE
     ):
         axes = [axes[0], source_fastest, *(a for a in axes[1:] if a is not source_fastest)]
-        defines["SIDE"] = side = 64 if unit <= 4 and target.threads >= 64 else 32
+        pack = _pack(axes, unit, starts)
+        axes[:2] = (_Axis(n // pack, one * pack, other * pack) for n, one, other in axes[:2])
+        side = 64 if unit <= 4 and pack == 1 and target.threads >= 64 else 32
+        defines |= {"SIDE": side, "PACK": pack, "UNIT": unit * pack}
         squares = ceil_div(axes[0].length, side) * ceil_div(axes[1].length, side)
         piece_groups = squares * math.prod(axis.length for axis in axes[2:])
         kernel, sizes = "transpose", []
@@ -81,6 +82,16 @@ def plan(
         0,
         (np.uint32(piece_groups), *sizes),
     )
+
+
+def _pack(axes: list[_Axis], unit: int, starts: list[int]) -> int:
+    """How many units a transposition can move as one 4-byte word on both sides."""
+    first, second, *others = axes
+    if unit >= 4 or not first.target_stride == second.source_stride == unit:
+        return 1
+    sizes = [first.length * unit, second.length * unit, first.source_stride, second.target_stride]
+    sizes += (stride for axis in others for stride in axis[1:])
+    return 4 // unit if widest_unit([*sizes, *starts]) >= 4 else 1
 
 
 def _merged(itemsize: int, axes: list[_Axis]) -> list[_Axis]:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kernellab.kernels.arithmetic import ceil_div
 from kernellab.kernels.concat.launch import (
     VECTOR,
     Joined,
     Launch,
     Rows,
     Target,
-    ceil_div,
     pack_words,
     widest_unit,
 )

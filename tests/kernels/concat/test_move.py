@@ -83,6 +83,14 @@ def test_strided_pieces_leave_the_others_on_the_fast_kernel(device, split, dtype
     assert check_move(device, pieces, joined, split) == {"staged", "transpose", "gather"}
 
 
+@pytest.mark.small
+@both_ways
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_small_elements_are_transposed_a_word_at_a_time(device, split, dtype):
+    pieces = [random_bits((2, 140, 36), dtype, seed).transpose(0, 2, 1) for seed in (1, 2)]
+    assert check_move(device, pieces, random_bits((2, 72, 140), dtype), split) == {"transpose"}
+
+
 @both_ways
 @pytest.mark.parametrize("is_cpu", [False, True])
 @given(data=st.data())

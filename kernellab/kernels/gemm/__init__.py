@@ -1,0 +1,1 @@
+"""Matrix products: a ladder of our own kernels, and cuBLAS."""

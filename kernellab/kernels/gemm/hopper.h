@@ -1,0 +1,149 @@
+// Hopper's instructions, thinly wrapped: barriers in shared memory, the copy engine (TMA), wgmma.
+#include "tensor.h"
+
+struct alignas(64) TensorMap { u64 opaque[16]; };
+
+// Barriers. A waiter names the parity of the phase that it waits to see completed.
+
+INLINE void init_barrier(u32 barrier, u32 arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(barrier), "r"(arrivals));
+}
+
+INLINE void wait(u32 barrier, u32 parity) {
+  asm volatile(
+      "{ .reg .pred done; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+      "  @!done bra AGAIN; }" :: "r"(barrier), "r"(parity) : "memory");
+}
+
+INLINE void arrive_expecting(u32 barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+               :: "r"(barrier), "r"(bytes) : "memory");
+}
+
+// Arrives at this barrier in the given block of the cluster.
+INLINE void arrive(u32 barrier, u32 block) {
+  if (CLUSTER == 1)
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(barrier) : "memory");
+  else
+    asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
+                 "  mbarrier.arrive.shared::cluster.b64 _, [there]; }"
+                 :: "r"(barrier), "r"(block) : "memory");
+}
+
+INLINE void cluster_barrier() {
+  if (CLUSTER == 1) BARRIER();
+  else asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// The copy engine. Coordinates are in elements, the contiguous one first. It clips to the matrix.
+
+INLINE void prefetch(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory");
+}
+
+template <bool to_whole_cluster>
+INLINE void load_box(u32 to, const TensorMap& map, u32 inner, u32 outer, u32 barrier) {
+#define LOAD_BOX "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+  if (to_whole_cluster)
+    asm volatile(LOAD_BOX ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;"
+                 :: "r"(to), "l"(&map), "r"(inner), "r"(outer), "r"(barrier),
+                    "h"((u16)((1 << CLUSTER) - 1)) : "memory");
+  else
+    asm volatile(LOAD_BOX " [%0], [%1, {%2, %3}], [%4];"
+                 :: "r"(to), "l"(&map), "r"(inner), "r"(outer), "r"(barrier) : "memory");
+}
+
+INLINE void store_box(const TensorMap& map, u32 inner, u32 outer, u32 from) {
+#define STORE_BOX "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group"
+  // int8's results are four times the size of its operands, and would push those out of L2.
+  if (ELEMENT == INT8)
+    asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+                 STORE_BOX ".L2::cache_hint [%0, {%1, %2}], [%3], policy; }"
+                 :: "l"(&map), "r"(inner), "r"(outer), "r"(from) : "memory");
+  else
+    asm volatile(STORE_BOX " [%0, {%1, %2}], [%3];"
+                 :: "l"(&map), "r"(inner), "r"(outer), "r"(from) : "memory");
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+// Until all but this thread's last `pending` boxes have been read out of shared memory.
+template <int pending>
+INLINE void wait_for_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" :: "n"(pending) : "memory");
+}
+
+INLINE void show_to_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// wgmma: a warpgroup multiplies 64 rows by TILE_N columns over 32 bytes of k, asynchronously.
+
+typedef sum Totals[TILE_N / 2];
+
+// Where an operand's slabs are: 128-byte swizzle, 8 lines to an atom, the next 64 columns a slab on.
+template <bool k_major>
+INLINE u64 descriptor(u32 slab, u32 part) {
+  const u32 start = slab + part * (k_major ? 32 : 16 * LINE);
+  const u32 low = (start & 0x3ffff) / 16 | (k_major ? 1 : SLAB / 16) << 16;
+  return (u64)(8 * LINE / 16 | 1u << 30) << 32 | low;
+}
+
+#define NAMES_64 \
+  "%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18," \
+  "%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34"
+#define NAMES_128 NAMES_64 "," \
+  "%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50," \
+  "%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66"
+#define NAMES_192 NAMES_128 "," \
+  "%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82," \
+  "%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98"
+#define NAMES_256 NAMES_192 "," \
+  "%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114," \
+  "%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129,%130"
+#define SUMS_4(i) , SUM_OPERAND(d[i]), SUM_OPERAND(d[i + 1]), SUM_OPERAND(d[i + 2]), SUM_OPERAND(d[i + 3])
+#define SUMS_16(i) SUMS_4(i) SUMS_4(i + 4) SUMS_4(i + 8) SUMS_4(i + 12)
+#define SUMS_64 SUMS_16(0) SUMS_16(16)
+#define SUMS_128 SUMS_64 SUMS_16(32) SUMS_16(48)
+#define SUMS_192 SUMS_128 SUMS_16(64) SUMS_16(80)
+#define SUMS_256 SUMS_192 SUMS_16(96) SUMS_16(112)
+
+#if ELEMENT == INT8
+#define WGMMA_TYPES "k32.s32.s8.s8"
+#elif ELEMENT == FLOAT16
+#define WGMMA_TYPES "k16.f32.f16.f16"
+#else
+#define WGMMA_TYPES "k16.f32.bf16.bf16"
+#endif
+#define TRANSPOSED_0 "1"
+#define TRANSPOSED_1 "0"
+#if ELEMENT == INT8
+#define WGMMA_OPTIONS(a, b) ""
+#else
+#define WGMMA_OPTIONS(a, b) ", 1, 1, " TRANSPOSED_##a ", " TRANSPOSED_##b
+#endif
+// The three inputs are listed as outputs too, so that their numbers do not depend on TILE_N.
+#define WGMMA_(width, a_k_major, b_k_major)                                                \
+  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %2, 0;"                               \
+               "  wgmma.mma_async.sync.aligned.m64n" #width WGMMA_TYPES " {" NAMES_##width \
+               "}, %0, %1, keep" WGMMA_OPTIONS(a_k_major, b_k_major) "; }"                 \
+               : "+l"(a), "+l"(b), "+r"(accumulate) SUMS_##width)
+#define WGMMA(width, a_k_major, b_k_major) WGMMA_(width, a_k_major, b_k_major)
+
+// Starts one step's products as one group. The first step of a tile overwrites the totals.
+INLINE void start_products(Totals& d, u32 a_slab, u32 b_slabs, bool is_first) {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+  UNROLL for (u32 part = 0; part < 4; ++part) {
+    u64 a = descriptor<A_K_MAJOR>(a_slab, part), b = descriptor<B_K_MAJOR>(b_slabs, part);
+    u32 accumulate = part || !is_first;
+    WGMMA(TILE_N, A_K_MAJOR, B_K_MAJOR);
+  }
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int pending>
+INLINE void wait_for_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(pending) : "memory");
+}
+
+// Keeps the compiler from reading the totals before the wait that precedes this.
+INLINE void claim_totals(Totals& d) {
+  UNROLL for (int i = 0; i < TILE_N / 2; ++i) asm volatile("" : SUM_OPERAND(d[i]) :: "memory");
+}

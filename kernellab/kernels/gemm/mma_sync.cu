@@ -1,0 +1,105 @@
+// Tensor cores through mma.sync, for sm_80 and later. cp.async keeps STAGES - 1 steps in flight
+// without using registers, and each of four warps has a 64 × 64 tile. A is K-major.
+// FLOPs: 2mnk. Loads: mnk / TILE_M + mnk / TILE_N elements.
+#include "tensor.h"
+
+static_assert(TILE_M == 128 && TILE_N == 128 && THREADS == 128 && A_K_MAJOR, "the one shape");
+constexpr u32 STAGE = 4 * SLAB, CHUNK = 16 / sizeof(element);
+
+// Starts copying one slab. What lies outside the matrix's lines and length arrives as zeros.
+INLINE void copy_slab(u32 to, const element* matrix, i64 pitch, u32 line, u32 lines, u32 at, u32 length) {
+  at += THREAD_ID % 8 * CHUNK;
+  const u32 bytes = at < length ? min(length - at, CHUNK) * (u32)sizeof(element) : 0;
+  const u32 row = THREAD_ID / 8;
+  const element* from = matrix + (line + row) * pitch + at;
+  to += swizzled(row, THREAD_ID % 8);
+  UNROLL for (u32 pass = 0; pass < 64; pass += THREADS / 8, from += THREADS / 8 * pitch) {
+    const u32 size = line + row + pass < lines ? bytes : 0;
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :: "r"(to + pass * LINE), "l"(size ? from : matrix), "r"(size) : "memory");
+  }
+}
+
+template <bool transposed>
+INLINE void load_fragments(u32 (&to)[4], u32 from) {
+#define LDMATRIX(suffix)                                                                   \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" suffix ".shared.b16 {%0,%1,%2,%3}, [%4];"   \
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(from) : "memory")
+  if (transposed) LDMATRIX(".trans"); else LDMATRIX("");
+}
+
+INLINE void multiply(sum (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+  asm("mma.sync.aligned."
+#if ELEMENT == INT8
+      "m16n8k32.row.col.s32.s8.s8.s32"
+#elif ELEMENT == FLOAT16
+      "m16n8k16.row.col.f32.f16.f16.f32"
+#else
+      "m16n8k16.row.col.f32.bf16.bf16.f32"
+#endif
+      " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : SUM_OPERAND(d[0]), SUM_OPERAND(d[1]), SUM_OPERAND(d[2]), SUM_OPERAND(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+KERNEL void __launch_bounds__(THREADS, 2) mma_sync(PRODUCT) {
+  const Corner tile = tile_corner(GROUP_ID, (m + 127) / 128, (n + 127) / 128);
+  const u32 top = tile.down * 128, left = tile.across * 128, steps = (k + STEP_K - 1) / STEP_K;
+  const u32 lane = THREAD_ID % 32, warp_down = THREAD_ID / 64, warp_across = THREAD_ID / 32 % 2;
+
+  auto start_step = [&](u32 step) {
+    const u32 stage = shared_base() + step % STAGES * STAGE, first = step * STEP_K;
+    if (step < steps) {
+      UNROLL for (u32 half = 0; half < 2; ++half) {
+        const u32 b_slab = stage + (2 + half) * SLAB, column = left + half * 64;
+        copy_slab(stage + half * SLAB, START(element, a), a_row_stride, top + half * 64, m, first, k);
+        if (B_K_MAJOR) copy_slab(b_slab, START(element, b), b_column_stride, column, n, first, k);
+        else copy_slab(b_slab, START(element, b), b_row_stride, first, k, column, n);
+      }
+    }
+    asm volatile("cp.async.commit_group;" ::: "memory");
+  };
+
+  sum totals[4][8][4] = {};
+  for (u32 step = 0; step < STAGES - 1; ++step) start_step(step);
+  for (u32 step = 0; step < steps; ++step) {
+    // This step has landed, and everyone has left the stage that the next copy overwrites.
+    asm volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
+    BARRIER();
+    start_step(step + STAGES - 1);
+
+    const u32 stage = shared_base() + step % STAGES * STAGE;
+    const u32 a_slab = stage + warp_down * SLAB, b_slab = stage + (2 + warp_across) * SLAB;
+    UNROLL for (u32 part = 0; part < 4; ++part) {
+      u32 a[4][4], b[4][4];
+      UNROLL for (u32 i = 0; i < 4; ++i) {
+        load_fragments<false>(a[i], a_slab + swizzled(i * 16 + lane % 16, part * 2 + lane / 16));
+        load_fragments<!B_K_MAJOR>(b[i], b_slab + (B_K_MAJOR
+            ? swizzled(i * 16 + lane / 16 * 8 + lane % 8, part * 2 + lane / 8 % 2)
+            : swizzled(part * 16 + lane % 16, i * 2 + lane / 16)));
+      }
+      UNROLL for (u32 i = 0; i < 4; ++i) {
+        UNROLL for (u32 j = 0; j < 8; ++j)
+          multiply(totals[i][j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
+      }
+    }
+  }
+
+  // C_PAIRS: C is row-major and aligned, so a thread's two neighbours go out together.
+  UNROLL for (u32 i = 0; i < 8; ++i) {
+    UNROLL for (u32 j = 0; j < 8; ++j) {
+      const u32 row = top + warp_down * 64 + i * 8 + lane / 4;
+      const u32 column = left + warp_across * 64 + j * 8 + lane % 4 * 2;
+      const sum low = totals[i / 2][j][i % 2 * 2], high = totals[i / 2][j][i % 2 * 2 + 1];
+      if (row >= m || column >= n) continue;
+#if C_PAIRS && ELEMENT == INT8
+      *(uint2*)AT(result, c, row, column) = make_uint2(low, high);
+#elif C_PAIRS
+      *(u32*)AT(result, c, row, column) = packed(low, high);
+#else
+      STORE_C(row, column, low);
+      if (column + 1 < n) STORE_C(row, column + 1, high);
+#endif
+    }
+  }
+}

@@ -1,0 +1,221 @@
+// The parts that the Hopper kernels are put together from: a ring of STAGES steps in shared memory
+// that the copy engine fills and warpgroups drain, and the way out for a finished tile.
+// A warpgroup has 64 rows of the tile. The blocks of a cluster sit one above the other.
+#include "hopper.h"
+
+constexpr u32 CONSUMERS = TILE_M / 64, B_SLABS = TILE_N / 64;
+constexpr u32 STAGE = (CONSUMERS + B_SLABS) * SLAB;
+constexpr u32 OUT_BOX = 16 * LINE, OUT_COLUMNS = LINE / sizeof(result);  // a warp's rows of C
+constexpr u32 OUT_START = STAGES * STAGE, BARRIERS_START = OUT_START + CONSUMERS * 4 * BOXES * OUT_BOX;
+constexpr int PARTS = TILE_N / OUT_COLUMNS;  // boxes across a tile
+static_assert(BARRIERS_START + 16 * STAGES <= SHARED_BYTES, "the plan reserved too little");
+
+struct Product {
+  TensorMap a, b, c_map;  // c_map only with C_BY_TMA
+  result* c;
+  i64 c_row_stride, c_column_stride;
+  u32 m, n, k;
+
+  __device__ u32 steps() const { return (k + STEP_K - 1) / STEP_K; }
+  __device__ u32 tiles_down() const { return (m + TILE_M * CLUSTER - 1) / (TILE_M * CLUSTER); }
+  __device__ u32 tiles_across() const { return (n + TILE_N - 1) / TILE_N; }
+  __device__ u32 tiles() const { return tiles_down() * tiles_across(); }
+  __device__ uint2 corner(u32 tile) const {
+    const Corner at = tile_corner(tile, tiles_down(), tiles_across());
+    return make_uint2(at.across * TILE_N, (at.down * CLUSTER + GROUP_ID % CLUSTER) * TILE_M);
+  }
+};
+
+// A place in the ring.
+struct Cursor {
+  u32 stage = 0, lap = 0;
+
+  __device__ u32 slabs() const { return shared_base() + stage * STAGE; }
+  __device__ u32 full() const { return shared_base() + BARRIERS_START + stage * 16; }
+  __device__ u32 empty() const { return full() + 8; }
+  __device__ void advance() {
+    if (++stage == STAGES) stage = 0, lap ^= 1;
+  }
+};
+
+// Through a shuffle, so that the compiler knows it is the same across a warp.
+INLINE u32 warp_number() { return __shfl_sync(~0u, THREAD_ID / 32, 0); }
+
+INLINE void open_ring(const Product& product) {
+  if (THREAD_ID == 0) {
+    prefetch(product.a), prefetch(product.b);
+    for (Cursor at; !at.lap; at.advance()) {
+      init_barrier(at.full(), 1);
+      init_barrier(at.empty(), CONSUMERS * 4 * CLUSTER);
+    }
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    show_to_copy_engine();
+  }
+  cluster_barrier();
+}
+
+// One thread. Each block of a cluster fetches its share of B for all of them.
+INLINE void load_step(const Product& product, Cursor& at, uint2 corner, u32 step) {
+  wait(at.empty(), at.lap ^ 1);
+  arrive_expecting(at.full(), STAGE);
+  const u32 first = step * STEP_K;
+  UNROLL for (u32 slab = 0; slab < CONSUMERS; ++slab) {
+    const u32 row = corner.y + slab * 64;
+    load_box<false>(at.slabs() + slab * SLAB, product.a, A_K_MAJOR ? first : row,
+                    A_K_MAJOR ? row : first, at.full());
+  }
+  UNROLL for (u32 share = 0; share < B_SLABS; share += CLUSTER) {
+    const u32 slab = share + GROUP_ID % CLUSTER, column = corner.x + slab * 64;
+    if (slab < B_SLABS)
+      load_box<(CLUSTER > 1)>(at.slabs() + (CONSUMERS + slab) * SLAB, product.b,
+                              B_K_MAJOR ? first : column, B_K_MAJOR ? column : first, at.full());
+  }
+  at.advance();
+}
+
+INLINE void load_tile(const Product& product, Cursor& at, uint2 corner) {
+  for (u32 step = 0; step < product.steps(); ++step) load_step(product, at, corner, step);
+}
+
+INLINE void start_step(Totals& totals, Cursor at, u32 warp, bool is_first) {
+  wait(at.full(), at.lap);
+  start_products(totals, at.slabs() + warp / 4 * SLAB, at.slabs() + CONSUMERS * SLAB, is_first);
+}
+
+INLINE void release(Cursor at) {
+  if (THREAD_ID % 32 < CLUSTER) arrive(at.empty(), THREAD_ID % 32);
+}
+
+// A step is released only once the next has started, so the tensor cores always have work queued.
+// `chore(0)` to `chore(chores - 1)` run in the shadow of steps that are spread over the tile.
+template <int chores, typename Chore>
+INLINE void multiply_tile(const Product& product, Totals& totals, Cursor& at, u32 warp, Chore chore) {
+  const u32 steps = product.steps(), spacing = min(steps / max(chores, 1), 4u);
+  u32 step = 0;
+  Cursor previous;
+  auto run_until = [&](u32 end) {
+    NO_UNROLL do {
+      start_step(totals, at, warp, step == 0);
+      wait_for_products<1>();
+      if (step) release(previous);
+      previous = at;
+      at.advance();
+    } while (++step < end);
+  };
+  UNROLL for (int number = 0; number < chores; ++number) run_until(number * spacing + 1), chore(number);
+  if (step < steps) run_until(steps);
+  wait_for_products<0>();
+  release(previous);
+  claim_totals(totals);
+}
+
+// A thread's share of a box: 64 bytes of C.
+struct Part { u32 words[16]; };
+
+// `zero` is unknown to the compiler, which would otherwise alias the copy with the totals and then
+// run each wgmma alone.
+INLINE Part part_of(const Totals& totals, int number, u32 zero = 0) {
+  Part part;
+  UNROLL for (int i = 0; i < 16; ++i) {
+#if ELEMENT == INT8
+    part.words[i] = totals[number * 16 + i] + zero;
+#else
+    part.words[i] = packed(totals[number * 32 + 2 * i], totals[number * 32 + 2 * i + 1]);
+#endif
+  }
+  return part;
+}
+
+INLINE void fill_box(u32 box, const Part& part) {
+  const u32 lane = THREAD_ID % 32;
+  UNROLL for (int i = 0; i < 4; ++i) {
+    const u32* four = part.words + 4 * i;
+#if ELEMENT == INT8
+    UNROLL for (int half = 0; half < 2; ++half) {
+      const u32 to = box + swizzled(half * 8 + lane / 4, i * 2 + lane % 4 / 2) + lane % 2 * 8;
+      asm volatile("st.shared.v2.b32 [%0], {%1, %2};"
+                   :: "r"(to), "r"(four[half * 2]), "r"(four[half * 2 + 1]) : "memory");
+    }
+#else
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+                 :: "r"(box + swizzled(lane % 16, i * 2 + lane / 16)),
+                    "r"(four[0]), "r"(four[1]), "r"(four[2]), "r"(four[3]) : "memory");
+#endif
+  }
+}
+
+// For a C that the copy engine cannot address: the warp writes the box out a row at a time.
+INLINE void copy_box(const Product& product, u32 box, u32 top, u32 left) {
+  const u8* lines = shared_memory + (box - shared_base());
+  UNROLL for (u32 column = THREAD_ID % 32; column < OUT_COLUMNS; column += 32) {
+    result* to = product.c + top * product.c_row_stride + (left + column) * product.c_column_stride;
+    const u32 byte = column * sizeof(result), rows = left + column < product.n ? product.m - top : 0;
+    _Pragma("unroll 8") for (u32 row = 0; row < 16; ++row, to += product.c_row_stride)
+      if (row < rows) *to = *(const result*)(lines + swizzled(row, byte / 16) + byte % 16);
+  }
+}
+
+// Each warp takes turns among BOXES boxes of its own, so no warp waits for another.
+INLINE void store_part(const Product& product, const Part& part, int number, uint2 corner, u32 warp, u32& turn) {
+  const u32 top = corner.y + warp * 16, left = corner.x + number * OUT_COLUMNS;
+  if (top >= product.m || left >= product.n) return;
+  const u32 box = shared_base() + OUT_START + (warp * BOXES + turn) * OUT_BOX;
+  if (C_BY_TMA && THREAD_ID % 32 == 0) wait_for_stores<BOXES - 1>();
+  __syncwarp();
+  fill_box(box, part);
+  if (C_BY_TMA) show_to_copy_engine();
+  __syncwarp();
+  if (!C_BY_TMA) copy_box(product, box, top, left);
+  else if (THREAD_ID % 32 == 0) store_box(product.c_map, left, top, box);
+  turn = turn + 1 == BOXES ? 0 : turn + 1;
+}
+
+// A block must outlive the reads of its shared memory.
+INLINE void finish_stores() {
+  if (C_BY_TMA && THREAD_ID % 32 == 0) wait_for_stores<0>();
+}
+
+// The last DEFERRED parts of a finished tile wait in registers, already narrowed, and go out during
+// the next tile. The tensor cores do not wait for those stores, and memory sees no burst of them.
+INLINE void consume(const Product& product, u32 first, u32 stride, u32 warp) {
+  constexpr int AT_ONCE = PARTS - DEFERRED;
+  Cursor at;
+  Totals totals;
+  Part waiting[DEFERRED ? DEFERRED : 1];
+  uint2 corner = make_uint2(product.n, 0);  // Outside C: nothing waits yet.
+  u32 turn = 0;
+  auto store_waiting = [&](int i) { store_part(product, waiting[i], AT_ONCE + i, corner, warp, turn); };
+  if (C_BY_TMA && THREAD_ID == 0) prefetch(product.c_map);
+
+  for (u32 tile = first; tile < product.tiles(); tile += stride) {
+    if (!DEFERRED) corner = product.corner(tile);
+    multiply_tile<DEFERRED>(product, totals, at, warp, [&](int i) {
+      store_waiting(i);
+      if (i == DEFERRED - 1) corner = product.corner(tile);
+    });
+    UNROLL for (int i = 0; i < AT_ONCE; ++i) store_part(product, part_of(totals, i), i, corner, warp, turn);
+    UNROLL for (int i = 0; i < DEFERRED; ++i) waiting[i] = part_of(totals, AT_ONCE + i, product.k >> 31);
+  }
+  UNROLL for (int i = 0; i < DEFERRED; ++i) store_waiting(i);
+  finish_stores();
+}
+
+// The warp after the consumers is the producer. Both go through tiles first, first + stride, ...
+INLINE void produce_and_consume(const Product& product, u32 first, u32 stride) {
+  open_ring(product);
+  const u32 warp = warp_number();
+  // A producer that is a whole warpgroup is there to hand its registers to the consumers.
+  constexpr bool trades_registers = THREADS == 384;
+  if (warp >= CONSUMERS * 4) {
+    if (trades_registers) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (THREAD_ID == CONSUMERS * 128) {
+      Cursor at;
+      for (u32 tile = first; tile < product.tiles(); tile += stride)
+        load_tile(product, at, product.corner(tile));
+    }
+    __syncwarp();
+  } else {
+    if (trades_registers) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    consume(product, first, stride, warp);
+  }
+}

@@ -1,0 +1,97 @@
+"""`kl.matmul`."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from kernellab.devices.base import Device
+from kernellab.devices.operands import Site
+from kernellab.devices.view import View
+from kernellab.kernels.concat.move import copy
+from kernellab.kernels.gemm.plan import FASTEST
+from kernellab.kernels.gemm.run import multiply
+
+_FLOATS = (np.float64, np.float32, np.float16, ml_dtypes.bfloat16)
+RESULT_TYPES = {np.dtype(each): np.dtype(each) for each in _FLOATS}
+RESULT_TYPES[np.dtype(np.int8)] = np.dtype(np.int32)
+_LONGEST_SIDE = 2**31 - 1024  # Coordinates are 32-bit, and a tile may reach past the edge.
+
+
+def matmul(a: Any, b: Any, *, out: Any = None, tf32: bool = False) -> Any:
+    """The product of two matrices of one type. int8 gives int32; the others keep their type.
+
+    Sums are kept in float32, int32 or better. `tf32` lets float32 operands be rounded to 10 bits
+    of mantissa where that is faster.
+    """
+    return product(a, b, out, FASTEST, tf32)
+
+
+def product(a: Any, b: Any, out: Any, route: str, tf32: bool = False) -> Any:
+    operands = (a, b) if out is None else (a, b, out)
+    with Site(operands, ("a", "b", "out").__getitem__) as site:
+        device, (left, right) = site.device, site.views(2)
+        _check(left, right)
+        shape, dtype = (left.shape[0], right.shape[1]), RESULT_TYPES[left.dtype]
+        if out is None:
+            result = site.empty(shape, dtype)
+            _fill(device, left, right, result, route, tf32)
+            return site.result(result)
+
+        given = site.out_view(out, shape, dtype)
+        is_direct = given and left.shape[1] and _is_aligned(given)
+        if given and is_direct and not device.overlaps(given, (left, right)):
+            _fill(device, left, right, given, route, tf32)
+            return out
+        result = device.empty(shape, dtype)
+        _fill(device, left, right, result, route, tf32)
+        if given is None:
+            np.copyto(out, device.get(result))
+        else:
+            copy(device, result, given)
+        return out
+
+
+def _check(a: View, b: View) -> None:
+    for name, view in (("a", a), ("b", b)):
+        if len(view.shape) != 2:
+            raise ValueError(f"{name} has shape {view.shape}, but matmul takes two dimensions")
+        if view.dtype not in RESULT_TYPES:
+            types = ", ".join(map(str, RESULT_TYPES))
+            raise TypeError(f"{name} has type {view.dtype}, but matmul takes {types}")
+        if max(view.shape) > _LONGEST_SIDE:
+            raise ValueError(f"{name} has shape {view.shape}; a side may be up to {_LONGEST_SIDE}")
+    if a.dtype != b.dtype:
+        raise TypeError(f"a has type {a.dtype} and b has {b.dtype}; convert them to one type first")
+    if a.shape[1] != b.shape[0]:
+        raise ValueError(f"a has shape {a.shape} and b has {b.shape}: their inner sizes differ")
+
+
+def _fill(device: Device, a: View, b: View, c: View, route: str, tf32: bool) -> None:
+    """C is dense if the inner size is zero."""
+    if 0 in c.shape:
+        return
+    if not a.shape[1]:
+        device.fill(c, 0)
+        return
+    a, b = _aligned(device, a), _aligned(device, b)
+    if min(c.shape) > 1 and abs(c.strides[0]) < abs(c.strides[1]):  # Every route writes by rows.
+        a, b, c = _transposed(b), _transposed(a), _transposed(c)
+    multiply(device, a, b, c, route, tf32)
+
+
+def _is_aligned(view: View) -> bool:
+    return not (view.offset | view.strides[0] | view.strides[1]) % view.dtype.itemsize
+
+
+def _aligned(device: Device, view: View) -> View:
+    """A field of a packed record, say, is copied to where its elements can be loaded."""
+    if _is_aligned(view):
+        return view
+    dense = device.empty(view.shape, view.dtype)
+    copy(device, view, dense)
+    return dense
+
+
+def _transposed(view: View) -> View:
+    return view._replace(shape=view.shape[::-1], strides=view.strides[::-1])

@@ -1,0 +1,46 @@
+// What the tensor-core kernels share. They take float16, bfloat16 and int8.
+//
+// An operand is K-major if neighbours along k are neighbours in memory. A step covers 128 bytes of
+// k. In shared memory it is slabs of 64 lines of 128 bytes: a line is one row (or column) for a
+// K-major operand, else 64 rows (or columns) at one k. The 16-byte chunks of a line are swizzled.
+#include "element.h"
+
+constexpr u32 LINE = 128, SLAB = 64 * LINE;
+constexpr u32 STEP_K = LINE / sizeof(element);
+static_assert(ELEMENT >= FLOAT16, "tensor cores take narrow types");
+static_assert(ELEMENT != INT8 || (A_K_MAJOR && B_K_MAJOR), "8-bit operands must be K-major");
+
+#if ELEMENT == INT8
+#define SUM_OPERAND "+r"
+#else
+#define SUM_OPERAND "+f"
+#endif
+
+extern __shared__ __align__(1024) u8 shared_memory[];
+
+INLINE u32 shared_base() { return (u32)__cvta_generic_to_shared(shared_memory); }
+
+// Chunks are permuted by the line's number, so that eight lines' chunk c are in different banks.
+INLINE u32 swizzled(u32 line, u32 chunk) { return line * LINE + ((chunk ^ line % 8) * 16); }
+
+#if ELEMENT != INT8
+INLINE u32 packed(float low, float high) {
+  u32 pair;
+#if ELEMENT == FLOAT16
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+#else
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+#endif
+  return pair;
+}
+#endif
+
+// Tiles are numbered down bands of BAND tiles, so that those that run at once share operands in L2.
+struct Corner { u32 down, across; };
+
+INLINE Corner tile_corner(u32 number, u32 tiles_down, u32 tiles_across) {
+  const u32 first = number / (BAND * tiles_across) * BAND, within = number - first * tiles_across;
+  const u32 height = min(tiles_down - first, (u32)BAND), across = within / height;
+  // Odd bands run backwards, and so start on the columns that are still in L2.
+  return {first + within % height, first / BAND % 2 ? tiles_across - 1 - across : across};
+}

@@ -1,0 +1,14 @@
+"""Our kernels as variants that take (a, b, out). None of them ever calls cuBLAS."""
+
+from collections.abc import Callable
+from typing import Any
+
+from kernellab.kernels.gemm.plan import OURS, RUNGS
+from kernellab.kernels.gemm.public import product
+
+
+def rung(name: str) -> Callable[..., Any]:
+    """The kernel in the file of this name, or with "ours", the one that suits the operands best."""
+    if name not in (*RUNGS, OURS):
+        raise ValueError(f"there is no rung {name!r}; there are {', '.join(RUNGS)}")
+    return lambda a, b, out=None: product(a, b, out, name)

@@ -1,0 +1,16 @@
+from kernellab.kernels.gemm.problem import ITEMSIZES, Matrix, Problem, Target
+
+TURING = Target(40, shared_bytes=64 << 10, has_cublas=True)
+AMPERE = Target(108, shared_bytes=99 << 10, instructions=frozenset({"mma.sync"}), has_cublas=True)
+HOPPER = Target(
+    132, shared_bytes=227 << 10, instructions=frozenset({"mma.sync", "wgmma"}), has_cublas=True
+)
+
+
+def problem(m, n, k, dtype, orders="CC"):
+    def dense(rows, columns, order, itemsize):
+        return Matrix(rows, columns, *((columns, 1) if order == "C" else (1, rows)), itemsize)
+
+    size = ITEMSIZES[dtype]
+    a, b = dense(m, k, orders[0], size), dense(k, n, orders[1], size)
+    return Problem(a, b, dense(m, n, "C", 4 if dtype == "int8" else size), dtype)

@@ -34,7 +34,8 @@ def test_a_device_that_cannot_run_a_kernel_is_not_offered(device, monkeypatch):
 
 def test_with_no_runtime_the_import_works_and_use_says_what_to_install(tmp_path):
     env = os.environ | {"OCL_ICD_VENDORS": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
-    env.pop("KERNELLAB_DEVICE", None)
+    for name in ("KERNELLAB_DEVICE", "OCL_ICD_FILENAMES"):
+        env.pop(name, None)
 
     def python(*args):
         return subprocess.run([sys.executable, *args], env=env, capture_output=True, text=True)

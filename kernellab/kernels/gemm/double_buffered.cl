@@ -102,6 +102,7 @@ KERNEL GROUP_SIZE_AND_RESIDENTS(THREADS, RESIDENTS) void double_buffered(PRODUCT
     }
   }
 
+  BARRIER();  // As in shared_tiles.cl, for PoCL.
   UNROLL for (int r = 0; r < ROWS; ++r) {
     UNROLL for (int c = 0; c < COLUMNS; c += 4) {
       const u32 row = top + y + r / 4 * 16 + r % 4, first = left + x + c * 8;

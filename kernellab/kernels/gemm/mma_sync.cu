@@ -86,19 +86,22 @@ KERNEL void __launch_bounds__(THREADS, 2) mma_sync(PRODUCT) {
   }
 
   // C_PAIRS: C is row-major and aligned, so a thread's two neighbours go out together.
+  const u32 first_column = left + warp_across * 64 + lane % 4 * 2;
+  const i64 stride = C_PAIRS ? 1 : c_column_stride;
   UNROLL for (u32 i = 0; i < 8; ++i) {
-    UNROLL for (u32 j = 0; j < 8; ++j) {
-      const u32 row = top + warp_down * 64 + i * 8 + lane / 4;
-      const u32 column = left + warp_across * 64 + j * 8 + lane % 4 * 2;
+    const u32 row = top + warp_down * 64 + i * 8 + lane / 4;
+    result* to = AT(result, c, row, first_column);
+    UNROLL for (u32 j = 0; j < 8; ++j, to += 8 * stride) {
+      const u32 column = first_column + j * 8;
       const sum low = totals[i / 2][j][i % 2 * 2], high = totals[i / 2][j][i % 2 * 2 + 1];
       if (row >= m || column >= n) continue;
 #if C_PAIRS && ELEMENT == INT8
-      *(uint2*)AT(result, c, row, column) = make_uint2(low, high);
+      *(uint2*)to = make_uint2(low, high);
 #elif C_PAIRS
-      *(u32*)AT(result, c, row, column) = packed(low, high);
+      *(u32*)to = packed(low, high);
 #else
-      STORE_C(row, column, low);
-      if (column + 1 < n) STORE_C(row, column + 1, high);
+      store_result(to, low);
+      if (column + 1 < n) store_result(to + stride, high);
 #endif
     }
   }

@@ -91,12 +91,19 @@ class Plan(NamedTuple):
 
 
 def with_operands(
-    problem: Problem, a_orders: tuple[Order, ...], b_orders: tuple[Order, ...], alignment: int
+    problem: Problem,
+    a_orders: tuple[Order, ...],
+    b_orders: tuple[Order, ...],
+    alignment: int,
+    whole_lines: bool = False,
 ) -> Problem:
-    """The problem with each operand repacked, unless it has one of its orders and is aligned."""
+    """The problem with each operand repacked, unless it has one of its orders and its lines start
+    aligned. With `whole_lines` they must end aligned too."""
 
     def fitted(matrix: Matrix, orders: tuple[Order, ...]) -> Matrix:
-        if matrix.order(alignment, orders):
+        order = matrix.order(alignment, orders)
+        length = matrix.columns if order == "C" else matrix.rows
+        if order and not (whole_lines and length * matrix.itemsize % alignment):
             return matrix
         return matrix.repacked(
             matrix.nearest_order if matrix.nearest_order in orders else orders[0]

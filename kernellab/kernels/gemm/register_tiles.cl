@@ -18,10 +18,11 @@ KERNEL GROUP_SIZE_IS(THREADS) void register_tiles(PRODUCT) {
 
   for (u32 first = 0; first < k; first += DEPTH) {
     UNROLL for (u32 pass = 0; pass < SIDE * DEPTH; pass += THREADS) {
-      const u32 at = pass + THREAD_ID, row = top + at / DEPTH, column = left + at % SIDE;
+      const u32 at = pass + THREAD_ID;  // Past C's edge, as in shared_tiles.cl.
+      const u32 row = min(top + at / DEPTH, m - 1), column = min(left + at % SIDE, n - 1);
       const u32 a_inner = first + at % DEPTH, b_inner = first + at / SIDE;
-      a_tile[at % DEPTH][at / DEPTH] = row < m && a_inner < k ? A(row, a_inner) : 0;
-      b_tile[at / SIDE][at % SIDE] = column < n && b_inner < k ? B(b_inner, column) : 0;
+      a_tile[at % DEPTH][at / DEPTH] = a_inner < k ? A(row, a_inner) : 0;
+      b_tile[at / SIDE][at % SIDE] = b_inner < k ? B(b_inner, column) : 0;
     }
     BARRIER();
     UNROLL for (int i = 0; i < DEPTH; ++i) {
@@ -33,6 +34,7 @@ KERNEL GROUP_SIZE_IS(THREADS) void register_tiles(PRODUCT) {
     BARRIER();
   }
 
+  BARRIER();  // As in shared_tiles.cl, for PoCL.
   UNROLL for (int r = 0; r < EACH; ++r) {
     UNROLL for (int c = 0; c < EACH; ++c) {
       const u32 row = top + y + r * SPREAD, column = left + x + c * SPREAD;

@@ -11,12 +11,14 @@ KERNEL GROUP_SIZE_IS(THREADS) void shared_tiles(PRODUCT) {
   FIND_CORNER(SIDE, SIDE);
   const u32 y = THREAD_ID / SIDE, x = THREAD_ID % SIDE, row = top + y, column = left + x;
   sum total = 0;
+  // Past C's edge something valid is loaded, and the sum dropped.
   for (u32 first = 0; first < k; first += SIDE) {
-    a_tile[y][x] = row < m && first + x < k ? A(row, first + x) : 0;
-    b_tile[y][x] = column < n && first + y < k ? B(first + y, column) : 0;
+    a_tile[y][x] = first + x < k ? A(min(row, m - 1), first + x) : 0;
+    b_tile[y][x] = first + y < k ? B(first + y, min(column, n - 1)) : 0;
     BARRIER();
     UNROLL for (int i = 0; i < SIDE; ++i) total += a_tile[y][i] * b_tile[i][x];
     BARRIER();
   }
+  BARRIER();  // Without this and the clamped loads, PoCL 7 miscompiles the test of the edge.
   if (row < m && column < n) STORE_C(row, column, total);
 }

@@ -34,7 +34,8 @@ def plan(rung: str, problem: Problem, target: Target) -> Plan:
     is_int8 = problem.dtype == "int8"
     a_orders: tuple[Order, ...] = ("C",) if is_int8 or rung == "mma_sync" else ("C", "F")
     b_orders: tuple[Order, ...] = ("F",) if is_int8 else ("F", "C")
-    problem = with_operands(problem, a_orders, b_orders, ALIGNMENT)
+    # cp.async can stop inside 16 bytes, but compute-sanitizer takes that for a read of them all.
+    problem = with_operands(problem, a_orders, b_orders, ALIGNMENT, whole_lines=rung == "mma_sync")
     defines: dict[str, int | str] = {
         "ELEMENT": problem.dtype.upper(),
         "A_K_MAJOR": problem.a.order(ALIGNMENT, a_orders) == "C",

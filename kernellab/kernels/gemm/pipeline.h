@@ -156,7 +156,8 @@ INLINE void copy_box(const Product& product, u32 box, u32 top, u32 left) {
 }
 
 // Each warp takes turns among BOXES boxes of its own, so no warp waits for another.
-INLINE void store_part(const Product& product, const Part& part, int number, uint2 corner, u32 warp, u32& turn) {
+INLINE void store_part(
+    const Product& product, const Part& part, int number, uint2 corner, u32 warp, u32& turn) {
   const u32 top = corner.y + warp * 16, left = corner.x + number * OUT_COLUMNS;
   if (top >= product.m || left >= product.n) return;
   const u32 box = shared_base() + OUT_START + (warp * BOXES + turn) * OUT_BOX;

@@ -19,7 +19,7 @@ LINE = 128
 _TILES = ((128, 256), (128, 192), (128, 128), (64, 256), (64, 192), (64, 128), (64, 64))
 _MOST_STAGES = 12
 _MOST_DEFERRED_PARTS = 4  # Each takes 16 registers.
-_BAND = 16  # Tiles; see tile_corner in tensor.h.
+_BANDS = {2: 16, 4: 8}  # Tiles, by the size of a result; see tile_corner in tensor.h.
 
 
 def plan(rung: str, problem: Problem, target: Target) -> Plan:
@@ -49,7 +49,13 @@ def _plan_mma_sync(
 ) -> Plan:
     m, n, _ = problem.sizes
     stages, c = 3, problem.c
-    defines |= {"THREADS": 128, "TILE_M": 128, "TILE_N": 128, "STAGES": stages, "BAND": _BAND}
+    defines |= {
+        "THREADS": 128,
+        "TILE_M": 128,
+        "TILE_N": 128,
+        "STAGES": stages,
+        "BAND": _BANDS[c.itemsize],
+    }
     defines["C_PAIRS"] = n % 2 == 0 and c.pitch("C", 2 * c.itemsize) is not None
     return Plan(rung, problem, defines, ceil_div(m, 128) * ceil_div(n, 128), stages * 256 * LINE)
 
@@ -81,7 +87,7 @@ def _plan_hopper(
         "BOXES": boxes,
         "DEFERRED": deferred,
         "CLUSTER": cluster,
-        "BAND": _BAND // cluster,
+        "BAND": _BANDS[c.itemsize] // cluster,
         "SHARED_BYTES": shared_bytes,
         # Rows of whole 16 bytes only, so that no store is clipped inside one.
         "C_BY_TMA": c.pitch("C", ALIGNMENT) is not None and n * c.itemsize % ALIGNMENT == 0,

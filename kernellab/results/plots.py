@@ -50,7 +50,7 @@ def plot_times(results: Mapping[str, Comparison], metric: str | None = None) -> 
         title: [row.variant for row in result.rows.values() if row.status == "ok"]
         for title, result in results.items()
     }
-    columns = 2 if len(results) > 2 else 1
+    columns = 2 if len(results) > 3 else 1
     rows = -(-len(results) // columns)
     lines = [max(len(variants), 2) for variants in timed.values()]
     heights = [max(lines[row * columns : (row + 1) * columns]) for row in range(rows)]
@@ -64,7 +64,7 @@ def plot_times(results: Mapping[str, Comparison], metric: str | None = None) -> 
             axes.set_title(title)
             legend |= _draw_times(axes, result, timed[title], metric)
         if legend:
-            figure.legend(legend.values(), legend, loc="outside upper right", ncols=3)
+            figure.legend(legend.values(), legend, loc="outside upper right", ncols=4)
         conditions = next(iter(results.values())).conditions
         footer = f"{conditions.device}, {conditions.cache} cache. Bars are 95% intervals."
         figure.supxlabel(footer, fontsize=8, color=_GREY)
@@ -94,7 +94,8 @@ def _draw_times(
         reach += low, high
     if result.ceiling:
         name, allowed_us = result.ceiling
-        legend[f"ceiling: {name}"] = axes.axvline(allowed_us, color=_GREY, linestyle="--", lw=1)
+        dashes = {"copy": "--", "empty launch": ":"}.get(name, "-.")
+        legend[f"ceiling: {name}"] = axes.axvline(allowed_us, color=_GREY, linestyle=dashes, lw=1)
         reach.append(allowed_us)
     _finish_axes(axes, variants, reach or [1.0], "median time, µs (log scale; left is faster)")
     return legend
@@ -202,7 +203,10 @@ def _draw_estimate(
 
 
 def _label(axes: Axes, text: str, x: float, line: int) -> None:
-    axes.annotate(text, (x, line), xytext=(6, 0), textcoords="offset points", va="center", size=8)
+    clear = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
+    axes.annotate(
+        text, (x, line), (6, 0), textcoords="offset points", va="center", size=8, bbox=clear
+    )
 
 
 def _finish_axes(axes: Axes, labels: list[str], reach: list[float], title: str) -> None:
@@ -210,6 +214,7 @@ def _finish_axes(axes: Axes, labels: list[str], reach: list[float], title: str) 
     span = max(max(reach) / min(reach), 2.0)
     left = min(reach) / span**0.07
     axes.set(xscale="log", xlim=(left, left * span**1.3), ylim=(max(len(labels), 1) - 0.4, -0.6))
+    is_wide = axes.get_position().width > 0.5
     steps = (
         (1, 1.5, 2, 3, 5, 7)
         if span < 4

@@ -131,7 +131,7 @@ def pocl(session: nox.Session) -> None:
     """Run the tests on PoCL, in the environment that environment.yml describes."""
     conda = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
     if conda is None:
-        session.error("this session needs micromamba, mamba or conda")
+        session.error("PoCL's environment needs micromamba, mamba or conda")
     prefix = ROOT / ".nox" / "pocl"
     if not (prefix / "bin" / "pytest").exists():
         create = ["env", "create", "--yes", "--quiet", "--file", "environment.yml"]

@@ -4,6 +4,7 @@ import base64
 import html
 import io
 import itertools
+import math
 import textwrap
 from collections.abc import Mapping
 from typing import Any
@@ -40,6 +41,7 @@ _STYLE: Any = {
     "legend.frameon": False,
     "svg.hashsalt": "kernellab",
 }
+_TICK_STEPS = ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3))  # Within a decade, densest first.
 _OFF_SCALE = 10
 _WIDTH_INCHES, _LINE_INCHES = 8.0, 0.27
 
@@ -214,16 +216,8 @@ def _finish_axes(axes: Axes, labels: list[str], reach: list[float], title: str) 
     span = max(max(reach) / min(reach), 2.0)
     left = min(reach) / span**0.07
     axes.set(xscale="log", xlim=(left, left * span**1.3), ylim=(max(len(labels), 1) - 0.4, -0.6))
-    is_wide = axes.get_position().width > 0.5
-    steps = (
-        (1, 1.5, 2, 3, 5, 7)
-        if span < 4
-        else (1, 2, 5)
-        if span < 25
-        else (1, 3)
-        if span < 150
-        else (1,)
-    )
+    most_ticks = 8 if axes.get_position().width > 0.5 else 5
+    steps = next((s for s in _TICK_STEPS if len(s) * 1.3 * math.log10(span) <= most_ticks), (1,))
     axes.xaxis.set_major_locator(ticker.LogLocator(subs=steps, numticks=12))
     axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.10g}"))
     axes.xaxis.set_minor_locator(ticker.NullLocator())

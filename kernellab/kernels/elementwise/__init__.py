@@ -1,0 +1,1 @@
+"""Elementwise fusion: NumPy code traced into a graph, and the graph cut into groups."""

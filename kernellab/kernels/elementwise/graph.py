@@ -1,0 +1,72 @@
+"""A typed graph of array operations. Promotion is explicit in it, as cast nodes."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernellab.devices.view import Shape
+
+# Besides these, an operation is a NumPy ufunc's name, "where", "cast" or "broadcast".
+ARRAY = "array"
+"""An array argument. Its value is the argument's position."""
+NUMBER = "number"
+"""A Python number as an argument, likewise. One graph serves whatever number is passed."""
+CONSTANT = "constant"
+"""A Python number in the code. Its value is its repr, which tells 0.0 from -0.0."""
+CONVERT = "convert"
+"""A Python number given a NumPy type, on the host, which raises if it does not fit."""
+MATMUL = "matmul"
+
+
+class Node(NamedTuple):
+    operation: str
+    inputs: tuple[int, ...]
+    dtype: Any
+    """A NumPy dtype; or bool, int or float for a Python number, which NumPy promotes weakly."""
+    shape: Shape = ()
+    value: Any = None
+
+    @property
+    def is_on_host(self) -> bool:
+        return not isinstance(self.dtype, np.dtype) or self.operation == CONVERT
+
+    @property
+    def is_fusible(self) -> bool:
+        return not self.is_on_host and self.operation not in (ARRAY, MATMUL)
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: tuple[Node, ...]
+    """Each comes after its inputs, so no pass needs recursion."""
+    outputs: tuple[int, ...]
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self._numbers: dict[tuple[Node, bool], int] = {}
+
+    def add(self, node: Node) -> int:
+        """The node's number. One that is there already is shared."""
+        # np.dtype("float64") == float, but the two promote differently.
+        number = self._numbers.setdefault((node, isinstance(node.dtype, np.dtype)), len(self.nodes))
+        if number == len(self.nodes):
+            self.nodes.append(node)
+        return number
+
+    def finish(self, outputs: list[int]) -> Graph:
+        """The graph without the nodes that no output needs."""
+        needed = set(outputs)
+        for number in reversed(range(len(self.nodes))):
+            if number in needed:
+                needed.update(self.nodes[number].inputs)
+        renumbered = {old: new for new, old in enumerate(sorted(needed))}
+        nodes = (self.nodes[old] for old in renumbered)
+        return Graph(
+            tuple(
+                node._replace(inputs=tuple(renumbered[i] for i in node.inputs)) for node in nodes
+            ),
+            tuple(renumbered[output] for output in outputs),
+        )

@@ -1,0 +1,112 @@
+"""The operations that can be traced, with NumPy's own rules for their types and shapes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from kernellab.kernels.elementwise.graph import CONSTANT, CONVERT, MATMUL, Builder, Node
+from kernellab.kernels.gemm.public import RESULT_TYPES
+
+TYPES = frozenset(map(np.dtype, [*"?bhiqBHIQefd", ml_dtypes.bfloat16]))
+COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
+UFUNCS = COMPARISONS | {
+    *("add", "subtract", "multiply", "divide", "floor_divide", "remainder"),
+    *("negative", "positive", "absolute", "square", "sqrt", "exp", "log", "tanh"),
+    *("minimum", "maximum"),
+    *("logical_and", "logical_or", "logical_xor", "logical_not"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "invert"),
+}
+
+
+def checked_type(dtype: Any) -> np.dtype[Any]:
+    resolved: np.dtype[Any] = np.dtype(dtype)
+    if resolved not in TYPES:
+        raise TypeError(f"a fused function cannot compute in {resolved}")
+    return resolved
+
+
+def constant(graph: Builder, value: bool | int | float) -> int:
+    return graph.add(Node(CONSTANT, (), type(value), value=repr(value)))
+
+
+def cast(graph: Builder, operand: int, dtype: Any) -> int:
+    node, dtype = graph.nodes[operand], checked_type(dtype)
+    if not isinstance(node.dtype, np.dtype):
+        return graph.add(Node(CONVERT, (operand,), dtype))
+    return (
+        operand if node.dtype == dtype else graph.add(Node("cast", (operand,), dtype, node.shape))
+    )
+
+
+def broadcast(graph: Builder, operand: int, shape: tuple[int, ...]) -> int:
+    node = graph.nodes[operand]
+    if np.broadcast_shapes(node.shape, shape) != shape:
+        raise ValueError(f"a value of shape {node.shape} does not fit shape {shape}")
+    return graph.add(Node("broadcast", (operand,), node.dtype, shape))
+
+
+def apply_ufunc(graph: Builder, ufunc: np.ufunc, operands: Sequence[int]) -> int:
+    name = ufunc.__name__
+    if name == MATMUL:
+        return _matmul(graph, *operands)
+    if name not in UFUNCS:
+        raise TypeError(f"a fused function cannot use numpy.{name}")
+    types = [graph.nodes[operand].dtype for operand in operands]
+    types = [np.dtype(bool) if each is bool else each for each in types]
+    is_exact = all(each is int or np.dtype(each).kind in "biu" for each in types)
+    if name in COMPARISONS and is_exact:
+        # NumPy compares int8 with 300 by value, so a Python integer must not be narrowed.
+        types = [np.dtype(np.int64) if each is int else each for each in types]
+    *loop, result = ufunc.resolve_dtypes((*types, None))
+    return _elementwise(graph, name, operands, loop, result)
+
+
+def where(graph: Builder, condition: int, *choices: int) -> int:
+    dtype = np.result_type(*(_example(graph, choice) for choice in choices))
+    return _elementwise(graph, "where", (condition, *choices), (bool, dtype, dtype), dtype)
+
+
+def clip(graph: Builder, operand: int, low: int | None, high: int | None) -> int:
+    examples = [None if each is None else _example(graph, each) for each in (low, high)]
+    dtype = np.clip(_example(graph, operand), *examples).dtype
+    result = cast(graph, operand, dtype)
+    for name, bound in (("maximum", low), ("minimum", high)):
+        if bound is not None and not _is_no_bound(graph.nodes[bound], dtype, name):
+            result = _elementwise(graph, name, (result, bound), (dtype, dtype), dtype)
+    return result
+
+
+def _is_no_bound(bound: Node, dtype: np.dtype[Any], name: str) -> bool:
+    """NumPy lets an integer bound lie beyond what the type can hold."""
+    if bound.operation != CONSTANT or bound.dtype is not int or dtype.kind not in "iu":
+        return False
+    limits, value = np.iinfo(dtype), int(bound.value)
+    return bool(value < limits.min if name == "maximum" else value > limits.max)
+
+
+def _example(graph: Builder, operand: int) -> Any:
+    """A zero that NumPy promotes as it would the operand."""
+    dtype = graph.nodes[operand].dtype
+    return np.zeros(1, dtype) if isinstance(dtype, np.dtype) else dtype()
+
+
+def _elementwise(
+    graph: Builder, name: str, operands: Sequence[int], types: Sequence[Any], result: Any
+) -> int:
+    inputs = tuple(cast(graph, *pair) for pair in zip(operands, types, strict=True))
+    shape = np.broadcast_shapes(*(graph.nodes[operand].shape for operand in inputs))
+    return graph.add(Node(name, inputs, checked_type(result), shape))
+
+
+def _matmul(graph: Builder, a: int, b: int) -> int:
+    left, right = graph.nodes[a], graph.nodes[b]
+    if len(left.shape) != 2 or len(right.shape) != 2 or left.shape[1] != right.shape[0]:
+        raise ValueError(f"@ takes matrices that fit, not shapes {left.shape} and {right.shape}")
+    dtype = np.matmul.resolve_dtypes((left.dtype, right.dtype, None))[2]
+    # NumPy's int8 product is the low byte of kl.matmul's.
+    if dtype not in RESULT_TYPES:
+        raise TypeError(f"a fused function cannot use @ on {dtype}")
+    inputs, shape = (cast(graph, a, dtype), cast(graph, b, dtype)), (left.shape[0], right.shape[1])
+    return cast(graph, graph.add(Node(MATMUL, inputs, RESULT_TYPES[dtype], shape)), dtype)

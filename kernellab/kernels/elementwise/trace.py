@@ -1,0 +1,206 @@
+"""Run ordinary NumPy code on stand-ins for its arguments, and record what it does."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from kernellab.devices.view import Shape
+from kernellab.kernels.elementwise import operations
+from kernellab.kernels.elementwise.graph import ARRAY, NUMBER, Builder, Graph, Node
+
+Signature = Sequence[tuple[Shape, np.dtype[Any]] | type]
+"""For each argument: an array's shape and type, or a Python number's type."""
+
+
+def trace(function: Callable[..., Any], signature: Signature) -> Graph:
+    graph = Builder()
+    arguments: list[_Traced] = []
+    for position, entry in enumerate(signature):
+        if isinstance(entry, type):
+            arguments.append(
+                TracedNumber(graph, graph.add(Node(NUMBER, (), entry, value=position)))
+            )
+        else:
+            node = Node(ARRAY, (), operations.checked_type(entry[1]), entry[0], position)
+            arguments.append(TracedArray(graph, graph.add(node), is_argument=True))
+    returned = function(*arguments)
+    results = returned if isinstance(returned, tuple | list) else [returned]
+    if not results or not all(isinstance(result, TracedArray) for result in results):
+        raise TypeError("a fused function must return arrays that it computed from its arguments")
+    outputs = [_number_of(graph, result) for result in results]
+    for place, output in enumerate(outputs):
+        node = graph.nodes[output]
+        if node.operation == ARRAY or node.is_on_host:  # Nothing computes it, so it is copied.
+            outputs[place] = operations.broadcast(graph, output, node.shape)
+    return graph.finish(outputs)
+
+
+def _refusal(what: str) -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **options: Any) -> NoReturn:
+        raise TypeError(f"a fused function cannot {what}")
+
+    return refuse
+
+
+def _number_of(graph: Builder, value: Any) -> int:
+    if isinstance(value, _Traced):
+        if value.graph is not graph:
+            raise TypeError("a fused function cannot use a value that another trace left behind")
+        return value.number
+    if type(value) in (bool, int, float):
+        return operations.constant(graph, value)
+    if isinstance(value, np.generic | np.ndarray) and not np.ndim(value):
+        dtype = operations.checked_type(value.dtype)
+        return operations.cast(graph, operations.constant(graph, value.item()), dtype)
+    raise TypeError(
+        f"a fused function cannot use a {type(value).__name__} from outside; pass it as an argument"
+    )
+
+
+class _Traced:
+    def __init__(self, graph: Builder, number: int) -> None:
+        self.graph, self.number = graph, number
+
+    __bool__ = _refusal("branch on a traced value; use numpy.where")
+    __float__ = __int__ = __index__ = _refusal("turn a traced value into a Python number")
+    __array__ = _refusal("turn a traced value into a NumPy array")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        (out,) = options.pop("out", (None,))
+        if method != "__call__" or options:
+            use = f".{method}" if method != "__call__" else f" with {next(iter(options))}="
+            raise TypeError(f"a fused function cannot use numpy.{ufunc.__name__}{use}")
+        operands = [_number_of(self.graph, each) for each in inputs]
+        result = TracedArray(self.graph, operations.apply_ufunc(self.graph, ufunc, operands))
+        if out is None:
+            return result
+        if not isinstance(out, TracedArray) or out.is_argument:
+            raise TypeError("a fused function cannot change its arguments, or arrays from outside")
+        if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+            raise TypeError(
+                f"{ufunc.__name__} gives {result.dtype}, which does not fit {out.dtype}"
+            )
+        stored = operations.cast(self.graph, result.number, out.dtype)
+        is_shaped = result.shape == out.shape
+        out.number = stored if is_shaped else operations.broadcast(self.graph, stored, out.shape)
+        return out
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function not in _FUNCTIONS:
+            raise TypeError(f"a fused function cannot use numpy.{function.__name__}")
+        return TracedArray(self.graph, _FUNCTIONS[function](self.graph, *args, **options))
+
+
+class TracedArray(_Traced, NDArrayOperatorsMixin):
+    def __init__(self, graph: Builder, number: int, is_argument: bool = False) -> None:
+        super().__init__(graph, number)
+        self.is_argument = is_argument
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return operations.checked_type(self.graph.nodes[self.number].dtype)
+
+    @property
+    def shape(self) -> Shape:
+        return self.graph.nodes[self.number].shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> "TracedArray":
+        number = operations.cast(self.graph, self.number, dtype)
+        return TracedArray(self.graph, number) if copy or number != self.number else self
+
+    def copy(self) -> "TracedArray":
+        return TracedArray(self.graph, self.number)
+
+    def clip(self, *args: Any, **options: Any) -> "TracedArray":
+        return TracedArray(self.graph, _clip(self.graph, self, *args, **options))
+
+    def __pow__(self, exponent: Any) -> Any:
+        if type(exponent) is int and exponent == 2:
+            return np.square(self)
+        raise TypeError("a fused function cannot use ** but for ** 2; there is numpy.sqrt")
+
+    __getitem__ = __setitem__ = __iter__ = _refusal("index an array; pass the view as an argument")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(name)
+        raise TypeError(f"a fused function cannot use ndarray.{name}")
+
+
+def _python_operator(name: str, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: "TracedNumber", *others: Any) -> Any:
+        operands = (*others, self) if reflected else (self, *others)
+        if any(isinstance(other, np.generic | np.ndarray | TracedArray) for other in others):
+            return getattr(np, _UFUNC_NAMES[name])(*operands)
+        inputs = tuple(_number_of(self.graph, each) for each in operands)
+        examples = (self.graph.nodes[each].dtype(1) for each in inputs)
+        node = Node(name, inputs, type(getattr(operator, name)(*examples)))
+        return TracedNumber(self.graph, self.graph.add(node))
+
+    return method
+
+
+class TracedNumber(_Traced):
+    """A Python number. Arithmetic among these stays Python's, and is done on the host."""
+
+
+_UFUNC_NAMES = {
+    **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide"},
+    **{"floordiv": "floor_divide", "mod": "remainder", "neg": "negative", "abs": "absolute"},
+    **{"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"},
+    **{"eq": "equal", "ne": "not_equal"},
+}
+for _name in _UFUNC_NAMES:
+    setattr(TracedNumber, f"__{_name}__", _python_operator(_name))
+    if hasattr(float, f"__r{_name}__"):
+        setattr(TracedNumber, f"__r{_name}__", _python_operator(_name, reflected=True))
+
+
+def _where(graph: Builder, *operands: Any) -> int:
+    if len(operands) != 3:
+        raise TypeError("a fused function cannot use numpy.where without both choices")
+    return operations.where(graph, *(_number_of(graph, each) for each in operands))
+
+
+def _clip(
+    graph: Builder,
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> int:
+    bounds = (min if a_min is None else a_min, max if a_max is None else a_max)
+    low, high = (None if bound is None else _number_of(graph, bound) for bound in bounds)
+    return operations.clip(graph, _number_of(graph, a), low, high)
+
+
+def _full_like(graph: Builder, a: Any, fill_value: Any, dtype: Any = None) -> int:
+    like = graph.nodes[_number_of(graph, a)]
+    value = operations.cast(
+        graph, _number_of(graph, fill_value), like.dtype if dtype is None else dtype
+    )
+    return operations.broadcast(graph, value, like.shape)
+
+
+_FUNCTIONS: dict[Any, Callable[..., int]] = {
+    np.where: _where,
+    np.clip: _clip,
+    np.full_like: _full_like,
+    np.zeros_like: lambda graph, a, dtype=None: _full_like(graph, a, 0, dtype),
+    np.ones_like: lambda graph, a, dtype=None: _full_like(graph, a, 1, dtype),
+    np.astype: lambda graph, x, dtype: operations.cast(graph, _number_of(graph, x), dtype),
+}

@@ -1,0 +1,71 @@
+"""Random NumPy functions, and a graph's steps run in NumPy."""
+
+import operator
+
+import numpy as np
+from hypothesis import strategies as st
+
+from kernellab.kernels.elementwise import reference
+from kernellab.kernels.elementwise.grouping import group
+from kernellab.kernels.elementwise.trace import trace
+
+DTYPES = ["bool", "int8", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
+SHAPES = [(4, 4), (4, 4), (4, 1), (4,), (1, 1)]
+CALLS = [
+    *((f, 2) for f in (operator.add, operator.sub, operator.mul, operator.truediv, operator.mod)),
+    *((f, 2) for f in (operator.lt, operator.eq, operator.and_, np.maximum, np.logical_or)),
+    *((f, 1) for f in (operator.neg, abs, np.square, np.sqrt, np.tanh, np.ones_like)),
+    *[(operator.matmul, 2)] * 6,
+    *((lambda x, dtype=dtype: x.astype(dtype), 1) for dtype in DTYPES),
+    (np.where, 3),
+    (lambda x: 3 - x * 0.1, 1),
+    (lambda x: np.clip(x, 1, 2.5), 1),
+    (lambda x: x * np.float32(0.3), 1),
+]
+
+
+def traced(function, *args):
+    return trace(function, [(a.shape, a.dtype) if hasattr(a, "shape") else type(a) for a in args])
+
+
+def run(graph, *args):
+    """Each step sees only what it loads, so a missing store or a wrong order is a KeyError."""
+    with np.errstate(all="ignore"):
+        values = reference.given_values(graph, args)
+        for step in group(graph):
+            stored = reference.run_step(graph, step, [values[number] for number in step.loads])
+            values.update(zip(step.stores, stored, strict=True))
+    return [values[output] for output in graph.outputs]
+
+
+@st.composite
+def programs(draw):
+    """A function, its arguments and NumPy's answers."""
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+
+    def pick(choices):
+        return choices[rng.integers(len(choices))]
+
+    args = [rng.uniform(0, 9, pick(SHAPES)).astype(pick(DTYPES)) for _ in range(4)]
+    values, lines = list(args), []
+    for _ in range(draw(st.integers(1, 40))):
+        call, count = pick(CALLS)
+        operands = [pick(range(len(values))[-8:]) for _ in range(count)]
+        try:
+            with np.errstate(all="ignore"):
+                value = call(*(values[i] for i in operands))
+        except (TypeError, ValueError):
+            continue  # NumPy refuses it too.
+        is_matrix_product = value.dtype.kind == "f" and all(values[i].ndim == 2 for i in operands)
+        if call is not operator.matmul or is_matrix_product:
+            values.append(value)
+            lines.append((call, operands))
+    outputs = [len(values) - 1, pick(range(len(values))), pick(range(len(values)))]
+
+    def function(*arrays):
+        results = list(arrays)
+        for call, operands in lines:
+            results.append(call(*(results[i] for i in operands)))
+        return [results[i] for i in outputs]
+
+    return function, args, [values[i] for i in outputs]

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+from tests.arrays import assert_same_bits
+from tests.kernels.elementwise.programs import programs, run, traced
+
+X = np.array([-1.5, 0, 2, 100], np.float32)
+SMALL = np.array([-128, 0, 127], np.int8)
+
+
+@settings(max_examples=400)
+@given(program=programs())
+def test_a_graph_means_what_numpy_does(program):
+    function, args, expected = program
+    graph = traced(function, *args)
+    assert [graph.nodes[i][2:4] for i in graph.outputs] == [(e.dtype, e.shape) for e in expected]
+    for actual, wanted in zip(run(graph, *args), expected, strict=True):
+        np.testing.assert_array_equal(actual.astype(float), wanted.astype(float), strict=True)
+
+
+def in_place(x):
+    y = alias = x.astype(np.float16)
+    y += x
+    return alias
+
+
+@pytest.mark.parametrize(
+    ("function", "args"),
+    [
+        (lambda x: x * 3.0, [X]),
+        (lambda x: x * np.float64(3), [X]),
+        (lambda x: x * 0.0 + x * -0.0, [X]),
+        (lambda x, s: x * (1 - s / 3) + -s, [X, 0.1]),
+        (lambda x, s: np.float16(2) * s + x.astype(np.float16), [X, 0.1]),
+        (lambda x, s: np.where(s > 0, x, 2), [X, -1]),
+        (lambda x, s: x * np.sqrt(s), [X, 2]),
+        (lambda x, s: (x < 300) & (s < x), [SMALL, -999]),
+        (lambda x: np.clip(x, -999, 5), [SMALL]),
+        (lambda x: x.clip(max=1) ** 2, [X]),
+        (lambda x: np.full_like(x, 2.7, dtype=np.int16), [X]),
+        (lambda x: x.astype(np.float16).astype(np.float32), [np.float32([2049, 1e5, 1e-8])]),
+        (lambda a, b: a + b, [np.ones((1, 5)), np.ones((0, 5))]),
+        (lambda a, b: a + b, [np.array(1.0), np.array(2, np.int8)]),
+        (lambda a: a @ a, [np.full((3, 3), 100, np.int8)]),
+        (lambda x: x, [X]),
+        (in_place, [X]),
+    ],
+)
+def test_numpys_bits(function, args):
+    with np.errstate(over="ignore"):
+        expected = np.asarray(function(*args))
+    (actual,) = run(traced(function, *args), *args)
+    assert_same_bits(actual, expected)
+
+
+def test_one_graph_serves_every_value_of_a_number():
+    graph = traced(lambda x, s: x + s * 2, SMALL, 0)
+    assert run(graph, SMALL, 3)[0].tolist() == [-122, 6, -123]
+    with pytest.raises(OverflowError, match="200"):
+        run(graph, SMALL, 100)
+
+
+def test_dead_nodes_go_and_common_ones_are_shared():
+    def wasteful(x, unused):
+        np.exp(unused)
+        return np.tanh(x) * np.tanh(x)
+
+    assert [node.operation for node in traced(wasteful, X, X).nodes] == [
+        "array",
+        "tanh",
+        "multiply",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda x: x if x > 0 else -x, "branch on a traced value"),
+        (lambda x: x * float(x), "into a Python number"),
+        (lambda x: np.asarray(x), "into a NumPy array"),
+        (lambda x: np.sin(x), "numpy.sin"),
+        (lambda x: np.cumsum(x), "numpy.cumsum"),
+        (lambda x: np.add.reduce(x), "numpy.add.reduce"),
+        (lambda x: np.add(x, x, dtype=float), "numpy.add with dtype="),
+        (lambda x: x.sum(), "ndarray.sum"),
+        (lambda x: x[0], "index an array"),
+        (lambda x: x**3, r"\*\* 2"),
+        (lambda x: x + X, "ndarray from outside"),
+        (lambda x: np.add(x, 1, out=x), "change its arguments"),
+        (lambda x: x.astype(complex), "complex128"),
+        (lambda x: 3, "must return arrays"),
+    ],
+)
+def test_anything_else_is_a_type_error_that_names_it(function, words):
+    with pytest.raises(TypeError, match=words):
+        traced(function, X)
+
+
+def test_shapes_that_do_not_broadcast():
+    with pytest.raises(ValueError, match="shape mismatch"):
+        traced(lambda a, b: a + b, X, SMALL)

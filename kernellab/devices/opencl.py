@@ -14,6 +14,7 @@ import pyopencl.array
 import pyopencl.tools
 from numpy.typing import NDArray
 
+from kernellab._arithmetic import ceil_div
 from kernellab.devices.base import PROBES, Device, Info, Kernel
 from kernellab.devices.errors import CompileError, Unavailable
 from kernellab.devices.icd import all_runtimes_visible
@@ -197,7 +198,7 @@ class OpenCLDevice(Device):
         guards: list[View] = []
 
         def allocate_poisoned(nbytes: int) -> Any:
-            padded = -(-(nbytes + guard) // 128) * 128
+            padded = ceil_div(nbytes + guard, 128) * 128
             buffer = self._pool(padded)
             self.fill(byte_view(buffer, 0, padded), byte)
             guards.append(byte_view(buffer, nbytes, guard))

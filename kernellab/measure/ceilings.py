@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kernellab._arithmetic import ceil_div
 from kernellab.devices.base import Device
 from kernellab.devices.view import View
 from kernellab.measure.timer import Work, timer_of
@@ -20,7 +21,7 @@ def ceiling_work(device: Device, nbytes: int | None) -> dict[str, Work]:
     """An empty launch, and two copies that read and write `nbytes` in all."""
     work: dict[str, Work] = {LAUNCH_CEILING: lambda: launch(device, "nothing", 1, np.uint32(0))}
     if nbytes:
-        vectors = -(-nbytes // 32)
+        vectors = ceil_div(nbytes, 32)
         source = scrambled(device, vectors * 16)
         target = device.empty(source.shape, source.dtype)
         by_kernel, by_runtime = COPY_CEILINGS
@@ -34,7 +35,7 @@ def copy_by_kernel(device: Device, target: View, source: View) -> None:
     if device.info.is_cpu:
         pointers = (*device.pointer(target), *device.pointer(source))
         kernel = device.kernel(HARNESS, "stretch_copy")
-        kernel(-(-vectors // _STRETCH), 1, *pointers, np.uint64(vectors), np.uint32(_STRETCH))
+        kernel(ceil_div(vectors, _STRETCH), 1, *pointers, np.uint64(vectors), np.uint32(_STRETCH))
     else:
         launch(device, "plain_copy", vectors, target, source, np.uint64(vectors))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kernellab._arithmetic import ceil_div
 from kernellab.devices.base import Device
 from kernellab.devices.view import View
 
@@ -23,11 +24,11 @@ def launch(device: Device, name: str, threads: int, *args: Any) -> None:
     for argument in args:
         arguments += device.pointer(argument) if isinstance(argument, View) else [argument]
     size = 1 if threads == 1 else group_size(device)
-    device.kernel(HARNESS, name)(-(-threads // size), size, *arguments)
+    device.kernel(HARNESS, name)(ceil_div(threads, size), size, *arguments)
 
 
 def scrambled(device: Device, nbytes: int) -> View:
-    words = device.empty((-(-nbytes // 4),), np.uint32)
+    words = device.empty((ceil_div(nbytes, 4),), np.uint32)
     launch(device, "scramble", words.shape[0], words, np.uint64(words.shape[0]))
     return words
 
@@ -40,7 +41,7 @@ def largest_error(
     if not device.info.has_float64 or not set(types.values()) <= _FLOATS:
         return None
     count, threads = actual.nbytes // actual.dtype.itemsize, group_size(device)
-    groups = min(-(-count // threads), 8 * device.info.compute_units)
+    groups = min(ceil_div(count, threads), 8 * device.info.compute_units)
     errors = device.empty((groups * threads,), np.float64)
     arguments = (*device.pointer(actual), *device.pointer(expected), np.uint64(count))
     kernel = device.kernel(HARNESS.with_name("closeness.cl"), "largest_error", **types)
@@ -55,5 +56,5 @@ def which_differ(device: Device, pairs: Sequence[tuple[View, View]]) -> list[boo
     for slot, (one, other) in enumerate(pairs):
         if size := one.nbytes:
             arguments = (one, other, np.uint64(size), flags, np.uint32(slot))
-            launch(device, "flag_difference", max(2, -(-size // 16)), *arguments)
+            launch(device, "flag_difference", max(2, ceil_div(size, 16)), *arguments)
     return [bool(flag) for flag in device.get(flags)]

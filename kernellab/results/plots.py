@@ -16,6 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from kernellab._arithmetic import ceil_div
 from kernellab.results.claims import VERDICTS
 from kernellab.results.comparison import Comparison
 from kernellab.results.estimates import CALL, DEVICE
@@ -53,7 +54,7 @@ def plot_times(results: Mapping[str, Comparison], metric: str | None = None) -> 
         for title, result in results.items()
     }
     columns = 2 if len(results) > 3 else 1
-    rows = -(-len(results) // columns)
+    rows = ceil_div(len(results), columns)
     lines = [max(len(variants), 2) for variants in timed.values()]
     heights = [max(lines[row * columns : (row + 1) * columns]) for row in range(rows)]
     with matplotlib.rc_context(_STYLE):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from kernellab._arithmetic import ceil_div
 from kernellab.devices.view import Shape
 
 _TERM = re.compile(r"(?:(\d+)\s*[*×]\s*)?\((.*)\)")
@@ -35,7 +36,7 @@ def random_inputs(text: str, dtype: DTypeLike, seed: int) -> list[NDArray[Any]]:
     inputs = []
     for shape in shapes_of(text, seed):
         nbytes = int(np.prod(shape)) * dtype.itemsize
-        raw = rng.bit_generator.random_raw(-(-nbytes // 8)).view(np.uint8)[:nbytes]
+        raw = rng.bit_generator.random_raw(ceil_div(nbytes, 8)).view(np.uint8)[:nbytes]
         if dtype.kind == "b":
             raw &= 1
         elif dtype.kind not in "iu":

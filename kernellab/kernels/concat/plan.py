@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from kernellab._arithmetic import ceil_div
 from kernellab.devices.view import Shape, memory_order
-from kernellab.kernels.arithmetic import ceil_div
 from kernellab.kernels.concat import strided, tiles
 from kernellab.kernels.concat.launch import (
     VECTOR,

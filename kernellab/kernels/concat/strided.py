@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernellab._arithmetic import ceil_div
 from kernellab.devices.view import Shape
-from kernellab.kernels.arithmetic import ceil_div
 from kernellab.kernels.concat.launch import (
     Launch,
     Layout,

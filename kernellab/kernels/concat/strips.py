@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kernellab.kernels.arithmetic import ceil_div
+from kernellab._arithmetic import ceil_div
 from kernellab.kernels.concat.launch import VECTOR, Joined, Rows
 
 _CACHE_LINE = 128

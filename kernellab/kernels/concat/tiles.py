@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kernellab.kernels.arithmetic import ceil_div
+from kernellab._arithmetic import ceil_div
 from kernellab.kernels.concat.launch import (
     VECTOR,
     Joined,

@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from kernellab._arithmetic import ceil_div
 from kernellab.devices.base import Device, Kernel
 from kernellab.devices.errors import Unavailable
 from kernellab.devices.operands import device_of
 from kernellab.devices.view import View, dense_strides
-from kernellab.kernels.arithmetic import ceil_div
 from kernellab.kernels.concat.launch import widest_unit
 from kernellab.kernels.concat.move import FOLDER
 

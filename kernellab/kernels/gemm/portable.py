@@ -1,7 +1,7 @@
 """Plan the kernels that run on any device, with no tensor cores."""
 
+from kernellab._arithmetic import ceil_div
 from kernellab.devices.errors import Unavailable
-from kernellab.kernels.arithmetic import ceil_div
 from kernellab.kernels.gemm.problem import ALIGNMENT, Matrix, Plan, Problem, Target
 
 # Threads, and the tile's height and width.

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from kernellab._arithmetic import ceil_div
+
 ITEMSIZES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2, "int8": 1}
 TENSOR_TYPES = ("float16", "bfloat16", "int8")
 ALIGNMENT = 16
@@ -28,7 +30,7 @@ class Matrix(NamedTuple):
         """Elements from one line to the next, if the lines are contiguous and aligned."""
         lines, length, pitch, stride, *_ = self if order == "C" else self.transposed
         if lines == 1:  # Any pitch describes a single line.
-            pitch = -(-length // ALIGNMENT) * ALIGNMENT
+            pitch = ceil_div(length, ALIGNMENT) * ALIGNMENT
         is_laid_out = (stride == 1 or length == 1) and pitch >= length
         is_aligned = (pitch * self.itemsize | self.misalignment) % alignment == 0
         return pitch if is_laid_out and is_aligned else None
@@ -48,7 +50,7 @@ class Matrix(NamedTuple):
         """Its copy in this order, each line starting a cache line unless the lines are short."""
         length = self.columns if order == "C" else self.rows
         step = (128 if length * self.itemsize >= 512 else ALIGNMENT) // self.itemsize
-        pitch = -(-length // step) * step
+        pitch = ceil_div(length, step) * step
         strides = (pitch, 1) if order == "C" else (1, pitch)
         return Matrix(self.rows, self.columns, *strides, self.itemsize)
 
@@ -72,7 +74,6 @@ class Target(NamedTuple):
 
     compute_units: int
     is_cpu: bool = False
-    max_threads: int = 1024
     shared_bytes: int = 48 << 10
     has_float64: bool = True
     instructions: frozenset[str] = frozenset()

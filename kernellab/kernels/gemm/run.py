@@ -39,7 +39,6 @@ def target_of(device: Device, with_cublas: bool) -> Target:
     return Target(
         info.compute_units,
         info.is_cpu,
-        info.max_threads,
         info.shared_bytes,
         info.has_float64,
         info.instructions,

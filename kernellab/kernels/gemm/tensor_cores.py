@@ -1,7 +1,7 @@
 """Plan the tensor-core kernels."""
 
+from kernellab._arithmetic import ceil_div
 from kernellab.devices.errors import Unavailable
-from kernellab.kernels.arithmetic import ceil_div
 from kernellab.kernels.gemm.problem import (
     ALIGNMENT,
     TENSOR_TYPES,

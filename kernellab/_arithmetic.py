@@ -1,4 +1,4 @@
-"""Integer helpers that plans share."""
+"""Integer helpers that every layer needs."""
 
 
 def ceil_div(a: int, b: int) -> int:

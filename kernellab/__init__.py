@@ -4,7 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["Unavailable", "Variant", "compare", "concat", "device", "matmul", "split", "to_numpy"]
+__all__ = [
+    "Unavailable",
+    "Variant",
+    "compare",
+    "concat",
+    "device",
+    "fma",
+    "fuse",
+    "matmul",
+    "relu",
+    "sigmoid",
+    "split",
+    "to_numpy",
+]
 
 # Loaded on first use, so that importing kernellab costs nothing and needs no runtime.
 _HOMES = {
@@ -13,7 +26,11 @@ _HOMES = {
     "compare": "measure.compare",
     "concat": "kernels.concat.public",
     "device": "devices.discovery",
+    "fma": "kernels.elementwise.public",
+    "fuse": "kernels.elementwise.public",
     "matmul": "kernels.gemm.public",
+    "relu": "kernels.elementwise.public",
+    "sigmoid": "kernels.elementwise.public",
     "split": "kernels.concat.public",
     "to_numpy": "devices.operands",
 }
@@ -23,6 +40,7 @@ if TYPE_CHECKING:
     from kernellab.devices.errors import Unavailable
     from kernellab.devices.operands import to_numpy
     from kernellab.kernels.concat.public import concat, split
+    from kernellab.kernels.elementwise.public import fma, fuse, relu, sigmoid
     from kernellab.kernels.gemm.public import matmul
     from kernellab.measure.compare import compare
     from kernellab.measure.variant import Variant

@@ -37,3 +37,15 @@ def assert_same_bits(actual, expected):
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     as_bytes = [np.frombuffer(array.tobytes(), np.uint8) for array in (actual, expected)]
     np.testing.assert_array_equal(*as_bytes)
+
+
+def assert_same_values(actual, expected, zeros_have_signs=True):
+    """The same bits, but for which NaN a NaN is."""
+    actual, expected = kl.to_numpy(actual), np.asarray(expected)
+    if expected.dtype.kind not in "biu" and actual.shape == expected.shape:
+        with np.errstate(invalid="ignore"):
+            is_free = np.isnan(actual) & np.isnan(expected)
+            is_free |= (not zeros_have_signs) & (actual == 0) & (expected == 0)
+        assert actual.dtype == expected.dtype
+        actual = np.where(is_free, expected, actual)
+    assert_same_bits(actual, expected)

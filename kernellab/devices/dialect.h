@@ -7,6 +7,7 @@ typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
 typedef long long i64;
+typedef signed char i8;
 
 #define KERNEL extern "C" __global__
 #define GROUP_SIZE_IS(threads) __launch_bounds__(threads)
@@ -24,6 +25,7 @@ typedef long long i64;
 #define GROUP_COUNT gridDim.x
 #define BARRIER() __syncthreads()
 #define clz(value) __clz(value)
+#define mul_hi(a, b) __umulhi(a, b)
 
 // Stops the compiler from computing a 32-bit value again wherever it is used.
 #define KEEP_IN_REGISTER(value) asm volatile("" : "+r"(value))
@@ -44,11 +46,12 @@ INLINE float half_to_float(u16 bits) {
 }
 #define load_half(from) half_to_float(*(from))
 
-INLINE void store_half(u16* to, float value) {
+INLINE u16 float_to_half(float value) {
   u16 bits;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-  *to = bits;
+  return bits;
 }
+#define store_half(to, value) (*(to) = float_to_half(value))
 
 #else
 
@@ -57,6 +60,7 @@ typedef ushort u16;
 typedef uint u32;
 typedef ulong u64;
 typedef long i64;
+typedef char i8;
 
 #define KERNEL __kernel
 #define GROUP_SIZE_IS(threads) __attribute__((reqd_work_group_size(threads, 1, 1)))
@@ -81,6 +85,11 @@ typedef long i64;
 
 // These need no cl_khr_fp16: float16 is storage, and the arithmetic is float32.
 INLINE float half_to_float(u16 bits) { return vload_half(0, (const __private half*)&bits); }
+INLINE u16 float_to_half(float value) {
+  u16 bits;
+  vstore_half_rte(value, 0, (__private half*)&bits);
+  return bits;
+}
 #define load_half(from) vload_half(0, (const __global half*)(from))
 #define store_half(to, value) vstore_half_rte(value, 0, (__global half*)(to))
 

@@ -10,6 +10,8 @@ from kernellab.devices.source import Source
 def compile_cubin(source: Source, architecture: str) -> Binary:
     """CuPy's own compile step is bypassed because it flushes subnormals to zero."""
     options = [f"--gpu-architecture={architecture}", "--std=c++17", "--ptxas-options=-v"]
+    if source.is_exact:
+        options.append("--fmad=false")
     if version() >= (12, 9):
         options.append("--no-cache")  # A hit in NVRTC's own cache has no resource report.
     key = ["nvrtc", str(version()), *options, source.text]

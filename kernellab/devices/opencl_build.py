@@ -15,6 +15,10 @@ from kernellab.devices.source import Source
 def build_program(context: Any, device: Any, source: Source) -> tuple[Any, Binary]:
     is_nvidia = "cl_nv_compiler_options" in device.extensions
     options = ["-cl-nv-verbose"] if is_nvidia else []
+    if source.is_exact and (
+        device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    ):
+        options += ["-cl-fp32-correctly-rounded-divide-sqrt", "-DHAS_EXACT_DIVISION"]
     platform = device.platform
 
     def from_source(text: str) -> Any:

@@ -152,21 +152,25 @@ class Site:
 
     def out_view(self, out: Any, shape: Shape, dtype: np.dtype[Any]) -> View | None:
         """Check an `out=` argument and describe it. None means that it is on the host."""
-        if not is_array(out):
-            raise TypeError(f"out must be an array, not {type(out).__name__}")
         view = None if kind_of(out) == "NumPy" else view_of(self.device, out)
-        described = out if view is None else view
-        if described.shape != shape:
-            raise ValueError(f"out has shape {described.shape}, but the result has shape {shape}")
-        if described.dtype != dtype and described.dtype.newbyteorder("=") != dtype:
-            raise TypeError(f"out has type {described.dtype}, but the result has type {dtype}")
-        if view is None and not out.flags.writeable:
-            raise ValueError("out is read-only")
-        if 0 in described.strides and 0 not in shape:
-            steps = zip(shape, described.strides, strict=True)
-            if any(length > 1 and not stride for length, stride in steps):
-                raise ValueError("out is a broadcast view, whose elements share memory")
+        check_out(out if view is None else view, shape, dtype)
         return view
+
+
+def check_out(out: Any, shape: Shape, dtype: np.dtype[Any]) -> None:
+    """`out` should be a NumPy array or a View."""
+    if not isinstance(out, np.ndarray | View):
+        raise TypeError(f"out must be an array, not {type(out).__name__}")
+    if out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
+    if out.dtype != dtype and out.dtype.newbyteorder("=") != dtype:
+        raise TypeError(f"out has type {out.dtype}, but the result has type {dtype}")
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise ValueError("out is read-only")
+    if 0 in out.strides and 0 not in shape:
+        steps = zip(shape, out.strides, strict=True)
+        if any(length > 1 and not stride for length, stride in steps):
+            raise ValueError("out is a broadcast view, whose elements share memory")
 
 
 @functools.cache

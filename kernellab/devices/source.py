@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 DIALECT = Path(__file__).with_name("dialect.h")
@@ -15,13 +15,15 @@ _INCLUDE = re.compile(r'\s*#\s*include\s+"([^"]+)"')
 class Source:
     name: str
     text: str
+    is_exact: bool = False
+    """Each operation rounds as IEEE 754 says: nothing is contracted or approximated."""
 
     def with_defines(self, defines: Mapping[str, int | str]) -> "Source":
         lines = [
             f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
             for name, value in sorted(defines.items())
         ]
-        return Source(self.name, "".join(lines) + self.text)
+        return replace(self, text="".join(lines) + self.text)
 
     def origin(self, line: int) -> str:
         """The `file:line` that a line of the text came from, for compilers that ignore `#line`."""
@@ -38,13 +40,19 @@ def load(path: Path) -> Source:
     return Source(path.name, _flatten(path, set()))
 
 
-def _flatten(path: Path, included: set[Path]) -> str:
+def from_text(path: Path, text: str, *, is_exact: bool = False) -> Source:
+    """As `load`, for text that stands for a file at `path`."""
+    return Source(path.name, _flatten(path, set(), text), is_exact)
+
+
+def _flatten(path: Path, included: set[Path], text: str | None = None) -> str:
     if path.resolve() in included:
         return ""
     included.add(path.resolve())
     name = re.sub(r'["\\\n]', "_", path.name)
     parts = [f'#line 1 "{name}"']
-    for number, line in enumerate(path.read_text(encoding="utf-8-sig").splitlines(), start=1):
+    text = path.read_text(encoding="utf-8-sig") if text is None else text
+    for number, line in enumerate(text.splitlines(), start=1):
         if match := _INCLUDE.match(line):
             header = DIALECT if match[1] == DIALECT.name else path.parent / match[1]
             parts += [_flatten(header, included), f'#line {number + 1} "{name}"']

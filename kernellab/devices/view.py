@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,11 @@ class View(NamedTuple):
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether a kernel can load its elements. A field of a packed record may not be."""
+        return not math.gcd(self.offset, *self.strides) % self.dtype.itemsize
 
     def extent(self) -> tuple[int, int]:
         """The offsets of the first byte touched, and of the one after the last."""
@@ -65,6 +70,21 @@ def is_in_order(shape: Shape, strides: Shape, order: Sequence[int]) -> bool:
     """Whether strides fall along `order`. Axes of one element and broadcast axes fit anywhere."""
     steps = [abs(strides[axis]) for axis in order if shape[axis] > 1 and strides[axis]]
     return steps == sorted(steps, reverse=True)
+
+
+def shared_order(layouts: Collection[tuple[Shape, Shape]]) -> Shape | None:
+    """The memory order of these shapes and strides, if they have one other than C's."""
+    if all(is_in_order(*layout, range(len(layout[0]))) for layout in layouts):
+        return None
+
+    def moving_axes(layout: tuple[Shape, Shape]) -> list[int]:
+        return [axis for axis in memory_order(layout[1]) if layout[0][axis] > 1 and layout[1][axis]]
+
+    leader = max(layouts, key=lambda layout: (len(moving_axes(layout)), layout))
+    moving = moving_axes(leader)
+    sorted_axes = iter(moving)  # The other axes keep their places.
+    order = tuple(next(sorted_axes) if axis in moving else axis for axis in range(len(leader[0])))
+    return order if all(is_in_order(*layout, order) for layout in layouts) else None
 
 
 def host_order(host: np.ndarray[Any, Any]) -> Shape:

@@ -42,12 +42,14 @@ def torch_peer(device: Device, make: Callable[[Any], Call]) -> Variant:
     return Variant(make(torch), convert=torch.from_dlpack)
 
 
-def compiled_peer(device: Device, make: Callable[[Any], Call]) -> Variant:
+def compiled_peer(
+    device: Device, make: Callable[[Any], Call], options: dict[str, Any] | None = None
+) -> Variant:
     """The same under torch.compile, specialised to the shapes of its first call."""
 
     def make_compiled(torch: Any) -> Call:
         torch.compiler.reset()  # After a few shapes it would fall back to eager without a word.
-        compiled = torch.compile(make(torch), dynamic=False, fullgraph=True)
+        compiled = torch.compile(make(torch), dynamic=False, fullgraph=True, options=options)
 
         def call(*args: Any) -> Any:
             try:

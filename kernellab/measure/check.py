@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from kernellab.devices.base import Device, Kernel
 from kernellab.devices.operands import device_of, is_array, kind_of, to_numpy, view_of
 from kernellab.devices.view import View, byte_view, dense_strides, host_order
-from kernellab.measure.closeness import epsilon_of, judge, resolved
+from kernellab.measure.closeness import Closeness, epsilon_of, judge, resolved
 from kernellab.measure.inputs import Inputs, arrays_in, map_arrays, same_bits
 from kernellab.measure.timer import Work
 from kernellab.measure.tools import largest_error, which_differ
@@ -31,7 +31,7 @@ class Checked(NamedTuple):
     work: Work
     is_on_host: bool
     first_call_us: float
-    max_error: float | None
+    closeness: Closeness | None
     launches: list[tuple[Kernel, int]]
 
 
@@ -87,7 +87,7 @@ class Checker:
         gets_out = self._has_reference and takes_out(variant.call, len(inputs.args))
         outputs = self._outputs(on_host) if gets_out else _Outputs()
         work = self._bind(variant, inputs, outputs)
-        max_error = None
+        closeness = None
         try:
             self._device.synchronize()
             start = time.perf_counter()
@@ -110,7 +110,7 @@ class Checker:
                     self._require_guards(outputs, guards, poison)
                     results = outputs.arrays if gets_out else self._as_list(returned)
                     if self._has_reference:
-                        max_error = self._require_answer(results, poison)
+                        closeness = self._require_answer(results, poison)
         except Exception:
             inputs.undo_changes()
             raise
@@ -118,7 +118,7 @@ class Checker:
         results = results or [array for _, array in arrays_in(returned, "")] or [returned]
         known = [r for r in results if self._has_reference or is_array(r) or np.isscalar(r)]
         on_host = on_host or None in map(device_of, known)
-        return Checked(work, on_host, first_call_us, max_error, launches)
+        return Checked(work, on_host, first_call_us, closeness, launches)
 
     def _bind(self, variant: Variant, inputs: Inputs, outputs: _Outputs) -> Work:
         args, arrays = inputs.args, outputs.arrays
@@ -226,8 +226,8 @@ class Checker:
         if changed := inputs.undo_changes():
             raise WrongResult(f"it changed its input {', '.join(changed[:3])}")
 
-    def _require_answer(self, results: list[Any], poison: int) -> float:
-        """The largest error. Results with the reference's very bits never leave the device."""
+    def _require_answer(self, results: list[Any], poison: int) -> Closeness:
+        """Results with the reference's very bits never leave the device."""
         results = [result if is_array(result) else np.asarray(result) for result in results]
         comparable = {}
         for number, result in enumerate(results):
@@ -245,9 +245,10 @@ class Checker:
                 if error is None:
                     error = self._require_close(number, to_numpy(result), poison)
                 errors.append(error)
-        return max(errors, default=0.0)
+        largest = max((each.max_error for each in errors), default=0.0)
+        return Closeness(largest, sum(each.inexact for each in errors))
 
-    def _error_on_device(self, number: int, result: Any) -> float | None:
+    def _error_on_device(self, number: int, result: Any) -> Closeness | None:
         """None leaves it to the host, which is slower but can say what is wrong."""
         if device_of(result) is not self._device or self._device.info.is_cpu:
             return None
@@ -263,7 +264,7 @@ class Checker:
     def _expected_on_device(self) -> list[View]:
         return [self._device.put(expected) for expected in self._expected]
 
-    def _require_close(self, number: int, actual: NDArray[Any], poison: int) -> float:
+    def _require_close(self, number: int, actual: NDArray[Any], poison: int) -> Closeness:
         name = "the result" if self._is_single else f"result {number}"
         expected, dtype = self._expected[number], self._dtypes[number]
         if actual.shape != expected.shape:
@@ -271,11 +272,11 @@ class Checker:
         if actual.dtype != dtype:
             raise WrongResult(f"{name} has type {actual.dtype}, not {dtype} (see out_dtype)")
         if dtype == expected.dtype and same_bits(actual, expected):
-            return 0.0
-        max_error, fault = judge(actual, expected, self._tolerance, poison)
-        if fault:
-            raise WrongResult(f"in {name}, {fault}")
-        return max_error
+            return Closeness()
+        closeness = judge(actual, expected, self._tolerance, poison)
+        if closeness.fault:
+            raise WrongResult(f"in {name}, {closeness.fault}")
+        return closeness
 
 
 def _poison_value(dtype: np.dtype[Any], poison: int) -> NDArray[Any]:

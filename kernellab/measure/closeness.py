@@ -19,7 +19,9 @@ class Tolerance(NamedTuple):
 
 
 class Closeness(NamedTuple):
-    max_error: float
+    max_error: float = 0.0
+    inexact: int = 0
+    """How many elements differ from the reference at all."""
     fault: str = ""
 
 
@@ -36,7 +38,7 @@ def judge(
 ) -> Closeness:
     shape, actual, expected = actual.shape, actual.reshape(-1), expected.reshape(-1)
     epsilon = epsilon_of(actual.dtype)
-    max_error = 0.0
+    max_error, inexact = 0.0, 0
     if epsilon is None and not any(tolerance):
         wrong = actual != expected
         if actual.dtype == bool:  # NumPy reads any byte but zero as True, poison included.
@@ -46,10 +48,10 @@ def judge(
         wrong = np.empty(actual.shape, bool)
         for start in range(0, actual.size, _CHUNK):
             part = slice(start, start + _CHUNK)
-            wrong[part], error = _beyond(actual[part], expected[part], rtol, atol)
-            max_error = max(max_error, error)
+            wrong[part], found = _beyond(actual[part], expected[part], rtol, atol)
+            max_error, inexact = max(max_error, found.max_error), inexact + found.inexact
     if not wrong.any():
-        return Closeness(max_error)
+        return Closeness(max_error, inexact)
 
     first = int(wrong.argmax())
     where = tuple(int(index) for index in np.unravel_index(first, shape))
@@ -57,7 +59,7 @@ def judge(
     wrong_bytes = actual[wrong].view(np.uint8).reshape(-1, actual.itemsize)
     if unwritten := np.count_nonzero((wrong_bytes == poison).all(axis=1)):
         fault += f" ({unwritten:,} never written)"
-    return Closeness(max_error, f"{fault}; at {where}, {actual[first]} should be {expected[first]}")
+    return Closeness(fault=f"{fault}; at {where}, {actual[first]} should be {expected[first]}")
 
 
 def resolved(
@@ -94,11 +96,12 @@ def _typical_size(expected: NDArray[Any]) -> float:
 
 def _beyond(
     actual: NDArray[Any], expected: NDArray[Any], rtol: float, atol: float
-) -> tuple[NDArray[np.bool_], float]:
+) -> tuple[NDArray[np.bool_], Closeness]:
     got, wanted = _widened(actual), _widened(expected)
     with np.errstate(invalid="ignore", over="ignore"):
         error = np.abs(got - wanted)
         is_finite = np.isfinite(error)
         close = is_finite & (error <= atol + rtol * np.abs(wanted))
-    close |= (got == wanted) | (np.isnan(got) & np.isnan(wanted))
-    return ~close, float(error.max(initial=0.0, where=is_finite))
+    is_exact = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
+    largest = float(error.max(initial=0.0, where=is_finite))
+    return ~(close | is_exact), Closeness(largest, int(np.count_nonzero(~is_exact)))

@@ -86,7 +86,9 @@ def compare(
             except Exception as error:
                 rows[name] = _refused(name, error)
                 continue
-            facts = {"first_call_us": checked.first_call_us, "max_error": checked.max_error}
+            facts: dict[str, Any] = {"first_call_us": checked.first_call_us}
+            if closeness := checked.closeness:
+                facts |= {"max_error": closeness.max_error, "inexact": closeness.inexact}
             facts |= explain(checked.launches, instructions or {})
             rows[name] = Row(name, "ok", is_on_host=checked.is_on_host, facts=facts)
             entries.append(

@@ -9,6 +9,7 @@ import numpy as np
 from kernellab._arithmetic import ceil_div
 from kernellab.devices.base import Device
 from kernellab.devices.view import View
+from kernellab.measure.closeness import Closeness
 
 HARNESS = Path(__file__).with_name("harness.cl")
 _FLOATS = {"float64", "float32", "float16", "bfloat16"}
@@ -35,19 +36,19 @@ def scrambled(device: Device, nbytes: int) -> View:
 
 def largest_error(
     device: Device, actual: View, expected: View, rtol: float, atol: float
-) -> float | None:
+) -> Closeness | None:
     """Of dense views in one order. None unless the device finds every element within tolerance."""
     types = {"ACTUAL": actual.dtype.name, "EXPECTED": expected.dtype.name}
     if not device.info.has_float64 or not set(types.values()) <= _FLOATS:
         return None
     count, threads = actual.nbytes // actual.dtype.itemsize, group_size(device)
     groups = min(ceil_div(count, threads), 8 * device.info.compute_units)
-    errors = device.empty((groups * threads,), np.float64)
+    errors = device.empty((2, groups * threads), np.float64)
     arguments = (*device.pointer(actual), *device.pointer(expected), np.uint64(count))
     kernel = device.kernel(HARNESS.with_name("closeness.cl"), "largest_error", **types)
     kernel(groups, threads, *arguments, np.float64(rtol), np.float64(atol), *device.pointer(errors))
-    found = device.get(errors)
-    return float(found.max()) if found.min() >= 0 else None
+    largest, inexact = device.get(errors)
+    return Closeness(float(largest.max()), int(inexact.sum())) if largest.min() >= 0 else None
 
 
 def which_differ(device: Device, pairs: Sequence[tuple[View, View]]) -> list[bool]:

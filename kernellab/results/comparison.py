@@ -39,6 +39,7 @@ COLUMNS = [
     "shared_bytes",
     "occupancy",
     "max_error",
+    "inexact",
     "cache",
     "rounds",
     "stop",

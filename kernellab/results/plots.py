@@ -7,6 +7,7 @@ import itertools
 import math
 import textwrap
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import matplotlib
@@ -47,6 +48,10 @@ _OFF_SCALE = 10
 _WIDTH_INCHES, _LINE_INCHES = 8.0, 0.27
 
 
+def styled() -> AbstractContextManager[None]:
+    return matplotlib.rc_context(_STYLE)
+
+
 def plot_times(results: Mapping[str, Comparison], metric: str | None = None) -> Figure:
     """A panel for each comparison: medians with their intervals, and the ceiling."""
     timed = {
@@ -57,7 +62,7 @@ def plot_times(results: Mapping[str, Comparison], metric: str | None = None) -> 
     rows = ceil_div(len(results), columns)
     lines = [max(len(variants), 2) for variants in timed.values()]
     heights = [max(lines[row * columns : (row + 1) * columns]) for row in range(rows)]
-    with matplotlib.rc_context(_STYLE):
+    with styled():
         size = (_WIDTH_INCHES, _LINE_INCHES * sum(heights) + 0.85 * rows + 0.55)
         figure = Figure(figsize=size, layout="constrained")
         grid = figure.add_gridspec(rows, columns, height_ratios=heights, hspace=0.06)
@@ -107,7 +112,7 @@ def _draw_times(
 def plot_claims(claims: pd.DataFrame) -> Figure:
     """The claims about time: our ratio with its interval, beside the published one."""
     timed = claims[claims["metric"].isin([DEVICE, CALL]) & claims["ratio"].notna()]
-    with matplotlib.rc_context(_STYLE):
+    with styled():
         size = (_WIDTH_INCHES, 1.6 * _LINE_INCHES * len(timed) + 1.0)
         figure = Figure(figsize=size, layout="constrained")
         axes = figure.add_subplot()
@@ -139,7 +144,7 @@ def plot_claims(claims: pd.DataFrame) -> Figure:
 
 def plot_sweep(results: Mapping[str, Comparison], default: str, setting: str) -> Figure:
     """A panel for each comparison: every variant's speed-up over the default one."""
-    with matplotlib.rc_context(_STYLE):
+    with styled():
         figure = Figure(figsize=(_WIDTH_INCHES, 1.6 * len(results) + 0.9), layout="constrained")
         legend: dict[str, Any] = {}
         for number, (title, result) in enumerate(results.items(), start=1):
@@ -167,7 +172,7 @@ def plot_sweep(results: Mapping[str, Comparison], default: str, setting: str) ->
 def plot_speed_and_error(result: Comparison, errors: Mapping[str, float]) -> Figure:
     """Each variant's arithmetic rate, with its interval, against its error."""
     rows = result.frame[result.frame["variant"].isin(errors)].sort_values("gflops")
-    with matplotlib.rc_context(_STYLE):
+    with styled():
         figure = Figure(figsize=(_WIDTH_INCHES, 4.2), layout="constrained")
         axes = figure.add_subplot()
         for row, marker, colour in zip(
@@ -230,7 +235,7 @@ def _finish_axes(axes: Axes, labels: list[str], reach: list[float], title: str) 
 
 def as_svg(figure: Figure) -> bytes:
     svg = io.BytesIO()
-    with matplotlib.rc_context(_STYLE):
+    with styled():
         figure.savefig(svg, format="svg", metadata={"Date": None})
     return svg.getvalue()
 
@@ -242,7 +247,7 @@ def svg_address(svg: bytes) -> str:
 
 def inline_image(figure: Figure, description: str) -> str:
     png = io.BytesIO()
-    with matplotlib.rc_context(_STYLE):
+    with styled():
         figure.savefig(png, format="png", dpi=150)
     source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
     width = round(figure.get_figwidth() * 96)

@@ -41,8 +41,19 @@ def move(device: Device, pieces: Sequence[View], joined: View, axis: int, target
 
 def copy(device: Device, source: View, target: View) -> None:
     """Between views of one shape and type, with any strides."""
+    if not source.shape:
+        source, target = (v._replace(shape=(1,), strides=(v.nbytes,)) for v in (source, target))
     axis = memory_order(target.strides)[-1]
     move(device, [source], target, axis, target_of(device, False))
+
+
+def aligned(device: Device, view: View) -> View:
+    """The view, or a copy if a kernel could not load its elements."""
+    if view.is_aligned:
+        return view
+    dense = device.empty(view.shape, view.dtype)
+    copy(device, view, dense)
+    return dense
 
 
 @functools.lru_cache(maxsize=256)

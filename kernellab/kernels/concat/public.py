@@ -11,8 +11,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from kernellab.devices.base import Device
 from kernellab.devices.operands import Site, is_array, to_numpy
-from kernellab.devices.view import Shape, View, dense_strides, is_in_order, memory_order
+from kernellab.devices.view import Shape, View, dense_strides, shared_order
 from kernellab.kernels.concat.move import move, target_of
+from kernellab.kernels.output import Output
 
 
 def concat(arrays: Iterable[Any], axis: int | None = 0, *, out: Any = None) -> Any:
@@ -39,22 +40,9 @@ def concat(arrays: Iterable[Any], axis: int | None = 0, *, out: Any = None) -> A
         axis = _checked_axis(axis, pieces[0], "arrays[0]")
         dtype = pieces[0].dtype
         shape, order = _joined_layout(tuple([piece[2:] for piece in pieces]), axis)
-        if out is None:
-            joined = site.empty(shape, dtype, order)
-            _join(device, pieces, joined, axis)
-            return site.result(joined)
-
-        given = site.out_view(out, shape, dtype)
-        if given is not None and not device.overlaps(given, pieces):
-            _join(device, pieces, given, axis)
-            return out
-        joined = device.empty(shape, dtype, order)
-        _join(device, pieces, joined, axis)
-        if given is None:
-            np.copyto(out, device.get(joined))
-        else:
-            _join(device, [joined], given, axis)
-        return out
+        output = Output(site, out, shape, dtype, order, lambda at: not device.overlaps(at, pieces))
+        _join(device, pieces, output.view, axis)
+        return output.finish()
 
 
 def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
@@ -109,16 +97,7 @@ def _joined_layout(pieces: tuple[Any, ...], axis: int) -> tuple[Shape, Shape | N
                 "convert them to one type first"
             )
         length += shape[axis]
-    return (*before, length, *after), _shared_order({piece[:2] for piece in pieces})
-
-
-def _shared_order(layouts: set[tuple[Shape, Shape]]) -> Shape | None:
-    """The pieces' memory order if they have one other than C's, such as channels-last."""
-    if all(is_in_order(*layout, range(len(layout[0]))) for layout in layouts):
-        return None
-    _, strides = max(layouts, key=lambda layout: (sum(n > 1 for n in layout[0]), layout))
-    order = memory_order(strides)
-    return order if all(is_in_order(*layout, order) for layout in layouts) else None
+    return (*before, length, *after), shared_order({piece[:2] for piece in pieces})
 
 
 def _flattened(device: Device, view: View) -> View:

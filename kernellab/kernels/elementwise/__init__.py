@@ -1,1 +1,1 @@
-"""Elementwise fusion: NumPy code traced into a graph, and the graph cut into groups."""
+"""Elementwise fusion: NumPy code is traced into a graph, whose groups become kernels."""

@@ -1,5 +1,6 @@
 """A typed graph of array operations. Promotion is explicit in it, as cast nodes."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from kernellab.devices.view import Shape
 
-# Besides these, an operation is a NumPy ufunc's name, "where", "cast" or "broadcast".
+# Besides these, an operation is a NumPy ufunc's name, "where", "cast", "broadcast",
+# "relu", "sigmoid" or "fma".
 ARRAY = "array"
 """An array argument. Its value is the argument's position."""
 NUMBER = "number"
@@ -41,6 +43,18 @@ class Graph:
     nodes: tuple[Node, ...]
     """Each comes after its inputs, so no pass needs recursion."""
     outputs: tuple[int, ...]
+    """No node is here twice."""
+    is_single: bool = True
+    """The function returns an array, not a tuple."""
+
+    @functools.cached_property
+    def constants(self) -> frozenset[int]:
+        """The nodes on the host whose values no argument changes."""
+        found: set[int] = set()
+        for number, node in enumerate(self.nodes):
+            if node.is_on_host and node.operation != NUMBER and found.issuperset(node.inputs):
+                found.add(number)
+        return frozenset(found)
 
 
 class Builder:
@@ -56,7 +70,7 @@ class Builder:
             self.nodes.append(node)
         return number
 
-    def finish(self, outputs: list[int]) -> Graph:
+    def finish(self, outputs: list[int], is_single: bool) -> Graph:
         """The graph without the nodes that no output needs."""
         needed = set(outputs)
         for number in reversed(range(len(self.nodes))):
@@ -69,4 +83,5 @@ class Builder:
                 node._replace(inputs=tuple(renumbered[i] for i in node.inputs)) for node in nodes
             ),
             tuple(renumbered[output] for output in outputs),
+            is_single,
         )

@@ -6,6 +6,7 @@ depend on each other through a product, so groups that stay within a stage make 
 
 import math
 from collections import defaultdict
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from kernellab.devices.view import Shape
@@ -25,37 +26,64 @@ class Step(NamedTuple):
         return sum(math.prod(a.shape) * a.dtype.itemsize for a in arrays if not a.is_on_host)
 
 
-def group(graph: Graph) -> list[Step]:
+class Policy(NamedTuple):
+    """The defaults fuse all that can be. The experiment holds some of it back."""
+
+    unfused: Collection[str] = ()
+    """Operations that get a step each, as products do."""
+    stores_all: bool = False
+    most_operands: int = 64
+    """A group with more would not fit a kernel's parameters, and is cut."""
+
+
+def group(graph: Graph, policy: Policy = Policy()) -> list[Step]:  # noqa: B008
     """The steps, in an order in which they can run."""
+    alone = {
+        number
+        for number, node in enumerate(graph.nodes)
+        if node.operation == MATMUL or (node.is_fusible and node.operation in policy.unfused)
+    }
     readers: list[list[int]] = [[] for _ in graph.nodes]
     stages: list[int] = []
     members: defaultdict[int, list[int]] = defaultdict(list)
     for number, node in enumerate(graph.nodes):
-        after = (stages[i] + (graph.nodes[i].operation == MATMUL) for i in node.inputs)
-        stages.append(max(after, default=0))
+        stages.append(max((stages[i] + (i in alone) for i in node.inputs), default=0))
         members[stages[number]].append(number)
         for operand in node.inputs:
             readers[operand].append(number)
-    products = {number for number, node in enumerate(graph.nodes) if node.operation == MATMUL}
-    wanted = {*graph.outputs, *(i for product in products for i in graph.nodes[product].inputs)}
+    wanted = {*graph.outputs, *(i for number in alone for i in graph.nodes[number].inputs)}
 
-    steps = []
+    def steps_for(due: set[int]) -> Iterator[Step]:
+        stores: defaultdict[Shape, list[int]] = defaultdict(list)
+        for number in sorted(due):
+            if policy.stores_all or number in wanted or not due.issuperset(readers[number]):
+                stores[graph.nodes[number].shape].append(number)
+        found = [_step(graph, _reached(graph, set(s), due), s) for s in stores.values()]
+        if len(due) == 1 or all(_operands(graph, s) <= policy.most_operands for s in found):
+            yield from found
+        else:
+            in_order = sorted(due)
+            yield from steps_for(set(in_order[: len(due) // 2]))
+            yield from steps_for(set(in_order[len(due) // 2 :]))
+
+    steps: list[Step] = []
     for stage in range(max(stages) + 1):
-        fusible = {number for number in members[stage] if graph.nodes[number].is_fusible}
+        fusible = {number for number in members[stage] if graph.nodes[number].is_fusible} - alone
         # What is joined to nothing that is wanted now is put off, and fuses with its readers.
         due = _reached(graph, wanted & fusible, fusible, readers)
         members[stage + 1] += fusible - due
-        stores: defaultdict[Shape, list[int]] = defaultdict(list)
-        for number in sorted(due):
-            if number in wanted or not due.issuperset(readers[number]):
-                stores[graph.nodes[number].shape].append(number)
-        for stored in stores.values():
-            nodes = _reached(graph, set(stored), due)
-            loads = {operand for number in nodes for operand in graph.nodes[number].inputs} - nodes
-            steps.append(Step(tuple(sorted(nodes)), tuple(sorted(loads)), tuple(stored)))
-        for product in sorted(products.intersection(members[stage])):
-            steps.append(Step((product,), graph.nodes[product].inputs, (product,)))
+        steps += steps_for(due)
+        steps += (_step(graph, {n}, [n]) for n in sorted(alone.intersection(members[stage])))
     return steps
+
+
+def _step(graph: Graph, nodes: set[int], stores: list[int]) -> Step:
+    loads = {operand for number in nodes for operand in graph.nodes[number].inputs} - nodes
+    return Step(tuple(sorted(nodes)), tuple(sorted(loads)), tuple(stores))
+
+
+def _operands(graph: Graph, step: Step) -> int:
+    return len(step.stores) + sum(number not in graph.constants for number in step.loads)
 
 
 def _reached(

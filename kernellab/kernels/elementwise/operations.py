@@ -58,14 +58,33 @@ def apply_ufunc(graph: Builder, ufunc: np.ufunc, operands: Sequence[int]) -> int
     is_exact = all(each is int or np.dtype(each).kind in "biu" for each in types)
     if name in COMPARISONS and is_exact:
         # NumPy compares int8 with 300 by value, so a Python integer must not be narrowed.
-        types = [np.dtype(np.int64) if each is int else each for each in types]
+        types = [
+            _widest_integer(graph.nodes[operand]) if each is int else each
+            for operand, each in zip(operands, types, strict=True)
+        ]
     *loop, result = ufunc.resolve_dtypes((*types, None))
     return _elementwise(graph, name, operands, loop, result)
+
+
+def _widest_integer(number: Node) -> np.dtype[Any]:
+    is_large = number.operation == CONSTANT and int(number.value) >= 2**63
+    return np.dtype(np.uint64 if is_large else np.int64)
 
 
 def where(graph: Builder, condition: int, *choices: int) -> int:
     dtype = np.result_type(*(_example(graph, choice) for choice in choices))
     return _elementwise(graph, "where", (condition, *choices), (bool, dtype, dtype), dtype)
+
+
+def special(graph: Builder, name: str, operands: Sequence[int]) -> int:
+    dtype = special_type(name, [_example(graph, operand) for operand in operands])
+    return _elementwise(graph, name, operands, [dtype] * len(operands), dtype)
+
+
+def special_type(name: str, operands: Sequence[Any]) -> np.dtype[Any]:
+    """relu and fma have their operands' common type, and sigmoid has exp's."""
+    dtype = np.result_type(*operands)
+    return checked_type(np.exp.resolve_dtypes((dtype, None))[1] if name == "sigmoid" else dtype)
 
 
 def clip(graph: Builder, operand: int, low: int | None, high: int | None) -> int:

@@ -1,7 +1,10 @@
 """What a graph's nodes mean, in NumPy."""
 
+import ctypes
+import ctypes.util
+import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,21 +19,28 @@ from kernellab.kernels.elementwise.graph import (
     Node,
 )
 from kernellab.kernels.elementwise.grouping import Step
+from kernellab.kernels.elementwise.operations import special_type
 
 
 def given_values(graph: Graph, args: Sequence[Any]) -> dict[int, Any]:
     """By node: the arguments, and all that is computed on the host before any step runs."""
     values: dict[int, Any] = {}
     for number, node in enumerate(graph.nodes):
-        if node.operation in (ARRAY, NUMBER):
+        if node.operation == ARRAY:
             values[number] = args[node.value]
-        elif node.operation == CONSTANT:
-            values[number] = node.value == "True" if node.dtype is bool else node.dtype(node.value)
-        elif node.operation == CONVERT:
-            values[number] = np.asarray(values[node.inputs[0]], node.dtype)
         elif node.is_on_host:
-            values[number] = getattr(operator, node.operation)(*(values[i] for i in node.inputs))
+            values[number] = host_value(node, values, args)
     return values
+
+
+def host_value(node: Node, values: Mapping[int, Any], args: Sequence[Any]) -> Any:
+    if node.operation == NUMBER:
+        return node.dtype(args[node.value])
+    if node.operation == CONSTANT:
+        return node.value == "True" if node.dtype is bool else node.dtype(node.value)
+    if node.operation == CONVERT:
+        return np.asarray(values[node.inputs[0]], node.dtype)
+    return getattr(operator, node.operation)(*(values[i] for i in node.inputs))
 
 
 def run_step(graph: Graph, step: Step, loaded: Sequence[Any]) -> list[Any]:
@@ -49,4 +59,48 @@ def _compute(node: Node, inputs: list[Any]) -> Any:
         return np.broadcast_to(inputs[0], node.shape).copy()
     if node.operation == MATMUL:
         return np.matmul(*inputs, dtype=node.dtype)
+    if node.operation in _SPECIAL:
+        return special(node.operation, inputs)
     return getattr(np, node.operation)(*inputs)
+
+
+def special(name: str, operands: Sequence[Any]) -> Any:
+    """kl.relu, kl.sigmoid or kl.fma, of NumPy arrays and Python numbers."""
+    operands = [x if type(x) in (bool, int, float) else np.asanyarray(x) for x in operands]
+    dtype = special_type(name, operands)
+    return _SPECIAL[name](*(np.asanyarray(x, dtype) for x in operands)).astype(dtype, copy=False)
+
+
+def _sigmoid(x: Any) -> Any:
+    wide = x.astype(np.float64)
+    small = np.exp(-np.abs(wide))
+    return np.where(wide < 0, small, 1) / (1 + small)
+
+
+def _fma(a: Any, b: Any, c: Any) -> Any:
+    if a.dtype.kind in "biu":
+        return a * b + c
+    if a.dtype == np.float64:
+        return np.vectorize(_c_library_fma(), [np.float64])(a, b, c)
+    with np.errstate(invalid="ignore"):
+        product = a.astype(np.float64) * b.astype(np.float64)  # Exact.
+        total = product + (c := c.astype(np.float64))
+        error = (product - (total - (total - product))) + (c - (total - product))
+        # An inexact sum is made odd, so that rounding it again is as good as rounding once.
+        must_move = (np.abs(error) > 0) & (total.view(np.int64) % 2 == 0)
+        odd = np.where(must_move, np.nextafter(total, np.copysign(np.inf, error)), total)
+    return odd.astype(np.float32)
+
+
+@functools.cache
+def _c_library_fma() -> Callable[[float, float, float], float]:
+    return ctypes.CFUNCTYPE(*[ctypes.c_double] * 4)(
+        ("fma", ctypes.CDLL(ctypes.util.find_library("m")))
+    )
+
+
+_SPECIAL: dict[str, Callable[..., Any]] = {
+    "relu": lambda x: np.maximum(x, x.dtype.type(0)),
+    "sigmoid": _sigmoid,
+    "fma": _fma,
+}

@@ -13,14 +13,17 @@ from kernellab.kernels.elementwise import operations
 from kernellab.kernels.elementwise.graph import ARRAY, NUMBER, Builder, Graph, Node
 
 Signature = Sequence[tuple[Shape, np.dtype[Any]] | type]
-"""For each argument: an array's shape and type, or a Python number's type."""
+"""For each argument: an array's shape and type, or the class of a Python or NumPy scalar."""
 
 
 def trace(function: Callable[..., Any], signature: Signature) -> Graph:
     graph = Builder()
     arguments: list[_Traced] = []
     for position, entry in enumerate(signature):
-        if isinstance(entry, type):
+        if isinstance(entry, type) and issubclass(entry, np.generic):
+            number = graph.add(Node(NUMBER, (), type(entry(0).item()), value=position))
+            arguments.append(TracedArray(graph, operations.cast(graph, number, entry)))
+        elif isinstance(entry, type):
             arguments.append(
                 TracedNumber(graph, graph.add(Node(NUMBER, (), entry, value=position)))
             )
@@ -34,9 +37,21 @@ def trace(function: Callable[..., Any], signature: Signature) -> Graph:
     outputs = [_number_of(graph, result) for result in results]
     for place, output in enumerate(outputs):
         node = graph.nodes[output]
-        if node.operation == ARRAY or node.is_on_host:  # Nothing computes it, so it is copied.
-            outputs[place] = operations.broadcast(graph, output, node.shape)
-    return graph.finish(outputs)
+        if node.operation == ARRAY or node.is_on_host or output in outputs[:place]:
+            # Each result is an array of its own, so this one is a copy.
+            outputs[place] = graph.add(Node("broadcast", (output,), node.dtype, node.shape, place))
+    return graph.finish(outputs, results is not returned)
+
+
+def is_traced(value: Any) -> bool:
+    return isinstance(value, _Traced)
+
+
+def apply_special(name: str, operands: Sequence[Any]) -> "TracedArray":
+    """kl.relu, kl.sigmoid or kl.fma, of operands among which one is traced."""
+    graph = next(filter(is_traced, operands)).graph
+    numbers = [_number_of(graph, operand) for operand in operands]
+    return TracedArray(graph, operations.special(graph, name, numbers))
 
 
 def _refusal(what: str) -> Callable[..., NoReturn]:

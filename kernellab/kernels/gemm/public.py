@@ -8,9 +8,10 @@ import numpy as np
 from kernellab.devices.base import Device
 from kernellab.devices.operands import Site
 from kernellab.devices.view import View
-from kernellab.kernels.concat.move import copy
+from kernellab.kernels.concat.move import aligned
 from kernellab.kernels.gemm.plan import FASTEST
 from kernellab.kernels.gemm.run import multiply
+from kernellab.kernels.output import Output
 
 _FLOATS = (np.float64, np.float32, np.float16, ml_dtypes.bfloat16)
 RESULT_TYPES = {np.dtype(each): np.dtype(each) for each in _FLOATS}
@@ -33,23 +34,13 @@ def product(a: Any, b: Any, out: Any, route: str, tf32: bool = False) -> Any:
         device, (left, right) = site.device, site.views(2)
         _check(left, right)
         shape, dtype = (left.shape[0], right.shape[1]), RESULT_TYPES[left.dtype]
-        if out is None:
-            result = site.empty(shape, dtype)
-            _fill(device, left, right, result, route, tf32)
-            return site.result(result)
 
-        given = site.out_view(out, shape, dtype)
-        is_direct = given and left.shape[1] and _is_aligned(given)
-        if given and is_direct and not device.overlaps(given, (left, right)):
-            _fill(device, left, right, given, route, tf32)
-            return out
-        result = device.empty(shape, dtype)
-        _fill(device, left, right, result, route, tf32)
-        if given is None:
-            np.copyto(out, device.get(result))
-        else:
-            copy(device, result, given)
-        return out
+        def may_write(given: View) -> bool:
+            return left.shape[1] > 0 and not device.overlaps(given, (left, right))
+
+        output = Output(site, out, shape, dtype, None, may_write)
+        fill(device, left, right, output.view, route, tf32)
+        return output.finish()
 
 
 def _check(a: View, b: View) -> None:
@@ -67,30 +58,19 @@ def _check(a: View, b: View) -> None:
         raise ValueError(f"a has shape {a.shape} and b has {b.shape}: their inner sizes differ")
 
 
-def _fill(device: Device, a: View, b: View, c: View, route: str, tf32: bool) -> None:
+def fill(
+    device: Device, a: View, b: View, c: View, route: str = FASTEST, tf32: bool = False
+) -> None:
     """C is dense if the inner size is zero."""
     if 0 in c.shape:
         return
     if not a.shape[1]:
         device.fill(c, 0)
         return
-    a, b = _aligned(device, a), _aligned(device, b)
+    a, b = aligned(device, a), aligned(device, b)
     if min(c.shape) > 1 and abs(c.strides[0]) < abs(c.strides[1]):  # Every route writes by rows.
         a, b, c = _transposed(b), _transposed(a), _transposed(c)
     multiply(device, a, b, c, route, tf32)
-
-
-def _is_aligned(view: View) -> bool:
-    return not (view.offset | view.strides[0] | view.strides[1]) % view.dtype.itemsize
-
-
-def _aligned(device: Device, view: View) -> View:
-    """A field of a packed record, say, is copied to where its elements can be loaded."""
-    if _is_aligned(view):
-        return view
-    dense = device.empty(view.shape, view.dtype)
-    copy(device, view, dense)
-    return dense
 
 
 def _transposed(view: View) -> View:

@@ -1,11 +1,13 @@
 import numpy as np
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from kernellab.kernels.elementwise.graph import ARRAY, MATMUL
-from kernellab.kernels.elementwise.grouping import group
+from kernellab.kernels.elementwise.grouping import Policy, group
 from tests.kernels.elementwise.programs import programs, run, traced
 
 ROWS, SQUARE = np.ones((32, 128), np.float32), np.ones((128, 128), np.float32)
+POLICIES = [Policy(), Policy(), Policy(unfused={"cast"}), Policy(most_operands=4)]
 
 
 def operations_of(graph):
@@ -33,6 +35,7 @@ def test_a_chain_of_thousands_is_one_group():
     def chain(x, s):
         for _ in range(2500):
             s = s + 1
+        for _ in range(2500):
             x = s - x
         return x
 
@@ -43,11 +46,11 @@ def test_a_chain_of_thousands_is_one_group():
 
 
 @settings(max_examples=400)
-@given(program=programs())
-def test_invariants(program):
+@given(program=programs(), policy=st.sampled_from(POLICIES))
+def test_invariants(program, policy):
     function, args, _ = program
     graph = traced(function, *args)
-    steps = group(graph)
+    steps = group(graph, policy)
     ready = {n for n, node in enumerate(graph.nodes) if node.is_on_host or node.operation == ARRAY}
     to_compute = set(range(len(graph.nodes))) - ready
     read = {*graph.outputs, *(number for step in steps for number in step.loads)}
@@ -56,8 +59,11 @@ def test_invariants(program):
         assert ready.isdisjoint(step.stores) and read.issuperset(step.stores)
         assert len({graph.nodes[number].shape for number in step.stores}) == 1
         assert len(step.nodes) == 1 or all(graph.nodes[n].is_fusible for n in step.nodes)
+        assert len({*step.loads, *step.stores} - graph.constants) <= policy.most_operands
+        operations = {graph.nodes[number].operation for number in step.nodes}
+        assert len(step.nodes) == 1 or operations.isdisjoint(policy.unfused)
         ready.update(step.stores)
     assert ready.issuperset(graph.outputs)
     assert {number for step in steps for number in step.nodes} == to_compute
-    if not any(node.operation == MATMUL for node in graph.nodes):
+    if policy == Policy() and not any(node.operation == MATMUL for node in graph.nodes):
         assert len(steps) == len({graph.nodes[output].shape for output in graph.outputs})

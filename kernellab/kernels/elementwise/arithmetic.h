@@ -1,0 +1,92 @@
+// NumPy's arithmetic where it is not C's. A float16 or bfloat16 value is held in a float, and is
+// rounded to its type after each operation, as NumPy rounds it.
+#include "dialect.h"
+
+#ifndef __CUDACC__
+#pragma OPENCL FP_CONTRACT OFF
+#endif
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#if defined(__CUDACC__) || defined(cl_khr_fp64)
+#define HAS_DOUBLE
+#endif
+
+#define round_to_half(value) half_to_float(float_to_half(value))
+#define round_to_bfloat16(value) bfloat16_to_float(float_to_bfloat16(value))
+
+// OpenCL's float division and square root may be 3 ULP off. Its double ones are exact, and have so
+// many more bits that rounding twice changes nothing.
+#if defined(__CUDACC__) || defined(HAS_EXACT_DIVISION) || !defined(HAS_DOUBLE)
+#define divide_float(a, b) ((a) / (b))
+#define sqrt_float(a) sqrt(a)
+#else
+#define divide_float(a, b) ((float)((double)(a) / (double)(b)))
+#define sqrt_float(a) ((float)sqrt((double)(a)))
+#endif
+#define divide_double(a, b) ((a) / (b))
+#define sqrt_double(a) sqrt(a)
+
+// NaN wins, on either side.
+#define maximum(a, b) (a > b || a != a ? a : b)
+#define minimum(a, b) (a < b || a != a ? a : b)
+
+// The quotient is floored, and the remainder has the divisor's sign.
+#define FLOAT_FUNCTIONS(T)                                                    \
+  INLINE T remainder_##T(T a, T b) {                                          \
+    const T rest = fmod(a, b);                                                \
+    return rest == 0 ? copysign((T)0, b) : (rest < 0) != (b < 0) ? rest + b : rest; \
+  }                                                                           \
+  INLINE T floor_divide_##T(T a, T b) {                                       \
+    const T rest = fmod(a, b);                                                \
+    T nearly_whole = divide_##T(a - rest, b);                                 \
+    if (rest != 0 && (rest < 0) != (b < 0)) nearly_whole -= 1;                \
+    const T whole = floor(nearly_whole);                                      \
+    if (b == 0) return divide_##T(a, b);                                      \
+    if (nearly_whole == 0) return copysign((T)0, divide_##T(a, b));           \
+    return nearly_whole - whole > (T)0.5f ? whole + 1 : whole;                \
+  }                                                                           \
+  INLINE T sigmoid_##T(T a) {                                                 \
+    const T small = exp(-fabs(a)); /* It cannot overflow. */                  \
+    return divide_##T(a < 0 ? small : 1, 1 + small);                          \
+  }
+
+// Dividing by zero gives zero, and the least value over -1 wraps. Neither may reach a CPU's divider.
+#define INTEGER_FUNCTIONS(T, U)                                               \
+  INLINE T remainder_##T(T a, T b) {                                          \
+    const T rest = a % (b == 0 || b == -1 ? 1 : b);                           \
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;              \
+  }                                                                           \
+  INLINE T floor_divide_##T(T a, T b) {                                       \
+    const T safe = b == 0 || b == -1 ? 1 : b;                                 \
+    const T floored = a / safe - (a % safe != 0 && (a < 0) != (b < 0));       \
+    return b == 0 ? 0 : b == -1 ? (T)(0 - (U)a) : floored;                    \
+  }                                                                           \
+  INLINE U remainder_##U(U a, U b) { return a % (b == 0 ? 1 : b); }           \
+  INLINE U floor_divide_##U(U a, U b) { return (b == 0 ? 0 : a) / (b == 0 ? 1 : b); }
+
+INTEGER_FUNCTIONS(int, u32)
+INTEGER_FUNCTIONS(i64, u64)
+FLOAT_FUNCTIONS(float)
+
+// To a float on the way to a narrower type. An inexact value gets an odd last bit, so that rounding
+// it again is as good as rounding once.
+INLINE float to_odd_u64(u64 value) {
+  const int extra = max(0, (int)(bits_of_float((float)value) >> 23) - 127 - 22);
+  const u64 kept = value >> extra;
+  return (float)((kept | (kept << extra != value)) << extra);
+}
+
+INLINE float to_odd_i64(i64 value) {
+  return value < 0 ? -to_odd_u64(0 - (u64)value) : to_odd_u64(value);
+}
+
+#ifdef HAS_DOUBLE
+FLOAT_FUNCTIONS(double)
+
+INLINE float to_odd_double(double value) {
+  const float nearest = (float)value;
+  const u32 toward_zero = bits_of_float(nearest) - (fabs((double)nearest) > fabs(value));
+  return nearest == value || value != value ? nearest : float_from_bits(toward_zero | 1);
+}
+#endif

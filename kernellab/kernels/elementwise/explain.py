@@ -1,0 +1,114 @@
+"""What a fused function would do with some arguments: its groups, their source, the bytes moved."""
+
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from kernellab.devices.view import dense_strides
+from kernellab.kernels.elementwise.graph import ARRAY, NUMBER, Graph
+from kernellab.kernels.elementwise.grouping import Step
+from kernellab.kernels.elementwise.plan import VECTOR
+from kernellab.kernels.elementwise.run import Fusion, Program
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_DRAWN = 60
+_MOST_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Group:
+    operations: tuple[str, ...]
+    bytes_moved: int
+    source: str
+    """Empty if the results are, since nothing is launched then."""
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """Public: `groups`, `bytes_moved` and `plot`. It prints as text, and draws in a notebook."""
+
+    groups: tuple[Group, ...]
+    bytes_moved: int
+    """By the groups and the products between them, each array counted once for each of those."""
+    steps: list[Step] = field(compare=False)
+    graph: Graph = field(compare=False)
+    names: list[str] = field(compare=False)
+    sections: list[tuple[str, str]] = field(compare=False)
+    """Each step's description and source."""
+
+    def plot(self) -> "Figure":
+        """The graph, with a colour for each group."""
+        from kernellab.kernels.elementwise.drawing import draw
+
+        return draw(self.graph, self.steps, self.names)
+
+    def _total(self) -> str:
+        return f"In all, {self.bytes_moved:,} bytes moved."
+
+    def __repr__(self) -> str:
+        parts = [part for section in self.sections for part in section if part]
+        return "\n\n".join([*parts, self._total()])
+
+    def _repr_html_(self) -> str:
+        from kernellab.results.plots import inline_image
+
+        is_small = len(self.graph.nodes) <= _MOST_DRAWN
+        parts = [inline_image(self.plot(), "The graph and its groups")] if is_small else []
+        for description, source in self.sections:
+            text = html.escape(description).replace("\n", "<br>")
+            code = f"<pre><code>{html.escape(source)}</code></pre>"
+            parts.append(f"<p>{text}</p>")
+            parts += [f"<details><summary>Source</summary>{code}</details>"] if source else []
+        return "".join([*parts, f"<p>{self._total()}</p>"])
+
+
+def explain(program: Program, operands: Sequence[Any], names: list[str]) -> Explanation:
+    graph = program.graph
+    layouts = {}
+    for number, position in program.arguments:
+        view = operands[position]
+        dense = dense_strides(view.shape, view.dtype.itemsize)
+        layouts[number] = (view.strides, view.offset % VECTOR) if view.is_aligned else (dense, 0)
+    groups, sections = [], []
+    for each in program.steps:
+        step, source = each.step, ""
+        order = each.order(tuple(layouts[number][0] for number in each.arrays))
+        for number in step.stores:
+            node = graph.nodes[number]
+            layouts[number] = dense_strides(node.shape, node.dtype.itemsize, order), 0
+        operations = tuple(graph.nodes[number].operation for number in step.nodes)
+        title, roles = "Product, by kl.matmul", {}
+        if isinstance(each, Fusion):
+            if not each.is_empty:
+                _, source = each.planned(tuple(layouts[n] for n in (*each.arrays, *step.stores)))
+            groups.append(Group(operations, step.bytes_moved(graph), source))
+            title, roles = f"Group {len(groups)}: {_listed(operations)}", each.group.names
+        lines = [f"{title}; {step.bytes_moved(graph):,} bytes"]
+        for verb, numbers in (("reads", step.loads), ("writes", step.stores)):
+            for number in (number for number in numbers if number not in graph.constants):
+                role = f" as {roles[number]}" if roles else ""
+                lines.append(f"  {verb} {_described(graph, number, names)}{role}")
+        sections.append(("\n".join(lines), source))
+    steps = [each.step for each in program.steps]
+    total = sum(step.bytes_moved(graph) for step in steps)
+    return Explanation(tuple(groups), total, steps, graph, names, sections)
+
+
+def _listed(operations: Sequence[str]) -> str:
+    more = len(operations) - _MOST_LISTED
+    return ", ".join(operations[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _described(graph: Graph, number: int, names: Sequence[str]) -> str:
+    node = graph.nodes[number]
+    origin = graph.nodes[node.inputs[0]] if node.is_on_host else node
+    if origin.operation in (ARRAY, NUMBER):
+        name = names[origin.value]
+    elif number in graph.outputs:
+        name = "the result" if graph.is_single else f"result {graph.outputs.index(number)}"
+    else:
+        name = "a number" if node.is_on_host else f"temporary {number}"
+    return f"{name} ({node.dtype} {node.shape})"

@@ -1,0 +1,83 @@
+"""The functions of cases.py in NumPy, CuPy and PyTorch, each in the fastest way it offers."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernellab.devices.base import Device
+from kernellab.kernels.peer_libraries import compiled_peer, cupy_peer, torch_peer, unavailable
+from kernellab.measure.variant import Variant
+
+_MOST_FOR_NUMPY_BESIDE_A_GPU = 2**23  # Elements. Beyond, it would take most of the run's time.
+_ROUNDING = {"emulate_precision_casts": True}
+
+
+class Forms(NamedTuple):
+    numpy: Callable[..., Any]
+    cupy: tuple[str, str, str]
+    """An ElementwiseKernel's inputs, output and code."""
+    torch: Callable[[Any], Callable[..., Any]]
+
+
+def _multiply_add(a: Any, b: Any, c: Any, out: Any) -> Any:
+    return np.add(np.multiply(a, b, out=out), c, out=out)
+
+
+def _casts(a: Any, b: Any, out: Any) -> None:
+    half = b.astype(np.float16)
+    np.maximum(np.add(a, half, out=half), 0, out=out, dtype=np.float16)
+
+
+FORMS = {
+    "relu(a)": Forms(
+        lambda a, out: np.maximum(a, 0, out=out),
+        ("T a", "T y", "y = a < (T)0 ? (T)0 : a"),
+        lambda torch: lambda a: torch.relu(a),
+    ),
+    "a+b": Forms(
+        lambda a, b, out: np.add(a, b, out=out),
+        ("T a, T b", "T y", "y = a + b"),
+        lambda torch: lambda a, b: a + b,
+    ),
+    "a*b+c": Forms(
+        _multiply_add,
+        ("T a, T b, T c", "T y", "y = a * b + c"),
+        lambda torch: lambda a, b, c: torch.addcmul(c, a, b),
+    ),
+    "relu(a*b+c)": Forms(
+        lambda a, b, c, out: np.maximum(_multiply_add(a, b, c, out), 0, out=out),
+        ("T a, T b, T c", "T y", "T sum = a * b + c; y = sum < (T)0 ? (T)0 : sum"),
+        lambda torch: lambda a, b, c: torch.addcmul(c, a, b).relu_(),
+    ),
+    "casts": Forms(
+        _casts,
+        (
+            "float16 a, float32 b",
+            "float32 y",
+            "float s = (float16)(a + (float16)b); y = s < 0 ? 0 : s",
+        ),
+        lambda torch: lambda a, b: (a + b.half()).relu_().float(),
+    ),
+}
+
+
+def peers(
+    device: Device, function: str, args: Sequence[Any], *, compiled: bool
+) -> dict[str, Variant]:
+    forms = FORMS[function]
+    count = math.prod(np.broadcast_shapes(*(arg.shape for arg in args)))
+    found = {
+        "NumPy": Variant(forms.numpy, host=True),
+        "CuPy": cupy_peer(device, lambda cupy: cupy.ElementwiseKernel(*forms.cupy)),
+        "PyTorch": torch_peer(device, forms.torch),
+    }
+    if count > _MOST_FOR_NUMPY_BESIDE_A_GPU and not device.info.is_cpu:
+        limit = _MOST_FOR_NUMPY_BESIDE_A_GPU
+        found["NumPy"] = unavailable(f"beside a GPU, not tried beyond {limit:,} elements")
+    if compiled:
+        found["torch.compile"] = compiled_peer(device, forms.torch)
+        if any(arg.dtype.itemsize == 2 for arg in args):
+            found["torch.compile, casts kept"] = compiled_peer(device, forms.torch, _ROUNDING)
+    return found

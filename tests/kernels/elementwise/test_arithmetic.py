@@ -1,0 +1,181 @@
+"""Every operation on every type, at the values where C and NumPy part ways."""
+
+import contextlib
+import operator
+from fractions import Fraction
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import kernellab as kl
+from kernellab.kernels.elementwise.operations import TYPES, UFUNCS
+from tests.arrays import assert_same_values, random_bits
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+ALL_TYPES = sorted(TYPES, key=str)
+FLOATS = [dtype for dtype in ALL_TYPES if dtype.kind not in "biu"]
+EXACT = [getattr(np, name) for name in sorted(UFUNCS - {"exp", "log", "tanh"})]
+MOST_ULPS = {np.exp: 3, np.log: 3, np.tanh: 5, kl.sigmoid: 6}  # As docs/python.md says.
+
+
+def edges(dtype):
+    if dtype.kind == "b":
+        return np.array([False, True])
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        near = [limits.min, limits.min + 1, -7, -2, -1, 0, 1, 2, 3, 7, limits.max - 1, limits.max]
+        return np.array([value for value in near if value >= limits.min], dtype)
+    limits = ml_dtypes.finfo(dtype)
+    sizes = [0, limits.smallest_subnormal, limits.tiny, 0.1, 0.5, 1, 1 + limits.eps, 2.5, 3, 7]
+    sizes = np.array([*map(float, sizes), limits.max, np.inf, np.nan])
+    return np.concatenate([sizes, -sizes]).astype(dtype)
+
+
+def operands(*dtypes):
+    """Every combination of edges, random bits, and ordinary numbers."""
+    grids = np.meshgrid(*map(edges, dtypes))
+    ordinary = np.random.default_rng(0).uniform(0, 100, (len(dtypes), 2000))
+    return [
+        np.concatenate([grid.ravel(), random_bits((4000,), dtype, seed), usual.astype(dtype)])
+        for seed, (grid, dtype, usual) in enumerate(zip(grids, dtypes, ordinary, strict=True))
+    ]
+
+
+@pytest.mark.parametrize("dtype", ALL_TYPES, ids=str)
+def test_exact_operations_give_numpys_bits(device, dtype):
+    a, b = operands(dtype, dtype)
+    ufuncs = []
+    for ufunc in EXACT:
+        with contextlib.suppress(TypeError):  # NumPy refuses it too.
+            ufunc(*(a, b)[: ufunc.nin])
+            ufuncs.append(ufunc)
+
+    @kl.fuse
+    def everything(a, b):
+        results = [ufunc(*(a, b)[: ufunc.nin]) for ufunc in ufuncs]
+        return [*results, np.where(a, a, b), kl.relu(a), np.clip(a, b, b + b)]
+
+    actual = everything(device.asarray(a), device.asarray(b))
+    names = [*(ufunc.__name__ for ufunc in ufuncs), "where", "relu", "clip"]
+    for name, ours, numpys in zip(names, actual, everything.__wrapped__(a, b), strict=True):
+        print(name)
+        assert_same_values(ours, numpys, name not in ("minimum", "maximum", "relu", "clip"))
+
+
+def near_ties(dtype):
+    """Values that come out wrong if they are rounded to float32 on the way to 16 bits."""
+    if dtype == np.float64:
+        return np.array([1 + 2.0**-bit + 2.0**-40 * sign for bit in (8, 11) for sign in (1, -1)])
+    top = 8 * dtype.itemsize - 2
+    is_long = dtype.kind in "iu" and top > 24
+    return np.array([2**top + 2 ** (top - 8) + 1] if is_long else [], dtype)
+
+
+@pytest.mark.parametrize("dtype", ALL_TYPES, ids=str)
+def test_casts_give_numpys_bits(device, dtype):
+    x = np.concatenate([*operands(dtype), near_ties(dtype)])
+    actual = kl.fuse(lambda x: [x.astype(target) for target in ALL_TYPES])(device.asarray(x))
+    for target, ours in zip(ALL_TYPES, map(kl.to_numpy, actual), strict=True):
+        fits = np.ones(x.shape, bool)
+        if dtype in FLOATS and target.kind in "iu":
+            whole = np.trunc(x.astype(np.float64))
+            fits = (whole >= np.iinfo(target).min) & (whole < float(np.iinfo(target).max + 1))
+        assert_same_values(ours[fits], x[fits].astype(target))
+
+
+def test_signed_and_unsigned_integers_compare_by_value(device):
+    @kl.fuse
+    def comparisons(a, b):
+        signs = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+        return [sign(*pair) for sign in signs for pair in ((a, b), (b, a), (b, 2**63), (b, -1))]
+
+    args = operands(np.dtype(np.int64), np.dtype(np.uint64))
+    actual = comparisons(*map(device.asarray, args))
+    for ours, numpys in zip(actual, comparisons.__wrapped__(*args), strict=True):
+        assert_same_values(ours, numpys)
+
+
+@pytest.mark.parametrize("dtype", ALL_TYPES, ids=str)
+def test_constants_and_numbers_keep_their_bits(device, dtype):
+    x, values = np.zeros(3, dtype), list(edges(dtype))
+    as_constants = kl.fuse(lambda x: [np.full_like(x, value) for value in values])
+    as_number = kl.fuse(lambda x, value: np.full_like(x, value))
+    for value, constant in zip(values, as_constants(device.asarray(x)), strict=True):
+        assert_same_values(constant, np.full_like(x, value))
+        assert_same_values(as_number(device.asarray(x), value), np.full_like(x, value))
+
+
+@pytest.mark.parametrize("dtype", ALL_TYPES, ids=str)
+def test_fma_agrees_with_its_numpy_form(device, dtype):
+    args = operands(dtype, dtype, dtype)
+    assert_same_values(kl.fma(*map(device.asarray, args)), kl.fma(*args))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_fmas_numpy_form_rounds_once(dtype):
+    a, b = np.random.default_rng(0).uniform(1, 2, (2, 500)).astype(dtype)
+    # The last triple lies just above a float32 tie, by less than float64 can hold.
+    a[-1], b[-1] = 1 + 2**-12, 1 + 2**-12
+    c = np.append(-(a * b)[:-1] * dtype(0.999), dtype(2**-80))
+    for result, *triple in zip(kl.fma(a, b, c), a, b, c, strict=True):
+        x, y, z = (Fraction(float(value)) for value in triple)
+        errors = [
+            abs(Fraction(float(value)) - (x * y + z))
+            for value in (result, *np.nextafter(result, np.array([-9, 9], dtype)))
+        ]
+        assert errors[0] == min(errors)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_other_functions_are_within_their_ulps(device, dtype):
+    if dtype.itemsize == 2:
+        x = np.arange(2**16, dtype=np.uint16).view(dtype)
+    else:
+        spread = np.random.default_rng(0).standard_normal(20000) * np.geomspace(1e-3, 300, 20000)
+        x = np.concatenate([*operands(dtype), spread.astype(dtype)])
+    actual = kl.fuse(lambda x: [function(x) for function in MOST_ULPS])(device.asarray(x))
+    wide, limits = x.astype(np.float64).astype(np.longdouble), ml_dtypes.finfo(dtype)
+    for (function, most), ours in zip(MOST_ULPS.items(), map(kl.to_numpy, actual), strict=True):
+        exact = 1 / (1 + np.exp(-wide)) if function is kl.sigmoid else function(wide)
+        rounded = exact.astype(np.float64).astype(dtype)
+        is_finite = np.isfinite(rounded)
+        assert_same_values(ours[~is_finite], rounded[~is_finite])
+        exact, ours = exact[is_finite], ours[is_finite].astype(np.float64)
+        binade = np.ldexp(
+            np.longdouble(0.5), np.frexp(np.maximum(abs(exact), float(limits.tiny)))[1]
+        )
+        ulps = abs(ours - exact) / (binade * float(limits.eps))
+        assert ulps.max() <= (most if dtype.itemsize > 2 else 1), function.__name__
+
+
+def test_nan_passes_through_relu_and_both_sides_of_max(device):
+    x = device.asarray(np.float32([np.nan, -1, 2]))
+    assert_same_values(kl.relu(x), np.float32([np.nan, 0, 2]))
+    both = kl.fuse(lambda x: (np.maximum(x, np.nan), np.maximum(np.nan, x), np.minimum(1, x)))(x)
+    assert [np.isnan(kl.to_numpy(each)).sum() for each in both] == [3, 3, 1]
+
+
+def test_subnormals_are_kept(device):
+    halved = kl.fuse(lambda x: x * 0.5)(device.asarray(np.float32([2**-126])))
+    assert_same_values(halved, np.float32([2**-127]))
+
+
+def test_a_python_number_does_not_widen(device):
+    x = device.asarray(np.float32([0.1]))
+    for tripled in (kl.fuse(lambda x: x * 3.0)(x), kl.fuse(operator.mul)(x, 3.0)):
+        assert_same_values(tripled, np.float32([0.1]) * np.float32(3))
+
+
+def test_a_round_trip_through_float16_is_not_dropped(device):
+    there_and_back = kl.fuse(lambda x: x.astype(np.float16).astype(np.float32))
+    x = device.asarray(np.float32([2049, 1e5, 1e-8]))
+    assert_same_values(there_and_back(x), np.float32([2048, np.inf, 0]))
+
+
+@pytest.mark.parametrize(("dtype", "bit"), [(np.float32, 12), (np.float64, 27)])
+def test_nothing_is_contracted_unless_asked(device, dtype, bit):
+    a, c = (device.asarray(np.full(99, 1 + 2.0**-power, dtype)) for power in (bit, bit - 1))
+    plain, fused = kl.fuse(lambda a, c: a * a - c), kl.fuse(lambda a, c: kl.fma(a, a, -c))
+    assert set(kl.to_numpy(plain(a, c))) == {0}
+    assert set(kl.to_numpy(fused(a, c))) == {2.0 ** (-2 * bit)}

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,8 @@ from kernellab.devices.source import Source, load
 from kernellab.devices.view import Shape, View, dense_strides, host_order
 
 PROBES = Path(__file__).with_name("probes.cl")
+BoundLaunch = Callable[[int, Sequence[int], Sequence[np.generic]], None]
+"""Takes a stream, the arrays' addresses and the numbers. The device must be current."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,12 @@ class Kernel(ABC):
         if self.device.launch_log is not None:
             self.device.launch_log.append((self, threads))
         self._launch(groups, threads, args)
+
+    def bound(
+        self, groups: int, threads: int, arrays: int, numbers: int, rest: Sequence[np.generic]
+    ) -> BoundLaunch:
+        """For parameters that are this many arrays, then this many numbers, then always `rest`."""
+        raise Unavailable("a launch by address needs CUDA")
 
     def reserve_shared(self, nbytes: int) -> None:
         """Launch it from now on with this much dynamic shared memory."""
@@ -263,6 +271,9 @@ class Device(ABC):
         self._is_healthy = True
 
     # Time
+
+    def is_current(self) -> bool:
+        return True
 
     def activate(self) -> AbstractContextManager[Any]:
         """Make this the device that the array library itself uses."""

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import struct
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -12,7 +14,7 @@ from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
 from kernellab.devices import nvrtc, tensor_map
-from kernellab.devices.base import Device, Info, Kernel
+from kernellab.devices.base import BoundLaunch, Device, Info, Kernel
 from kernellab.devices.resources import Resources, ptx_body
 from kernellab.devices.sensors import driver_version
 from kernellab.devices.source import Source
@@ -58,6 +60,37 @@ class CudaKernel(Kernel):
     def _launch(self, groups: int, threads: int, args: tuple[Any, ...]) -> None:
         with self.device.activate():
             self._function((groups,), (threads,), args, self._dynamic_bytes)
+
+    def bound(
+        self, groups: int, threads: int, arrays: int, numbers: int, rest: Sequence[np.generic]
+    ) -> BoundLaunch:
+        # Each parameter has eight bytes here, and the driver is given their addresses.
+        first_rest = 2 * arrays + numbers
+        words = np.zeros(first_rest + len(rest), np.uint64)
+        table = words.ctypes.data + 8 * np.arange(len(words), dtype=np.uint64)
+        table_address, room, in_use = table.ctypes.data, words.data.cast("B"), threading.Lock()
+        pack_addresses = struct.Struct("Q8x" * arrays).pack_into
+        device, function, shared = self.device, self._function.ptr, self._dynamic_bytes
+
+        def put(first: int, scalars: Sequence[np.generic]) -> None:
+            for slot, scalar in enumerate(scalars, start=first):
+                room[8 * slot : 8 * slot + scalar.itemsize] = scalar.tobytes()
+
+        def launch(
+            stream: int, addresses: Sequence[int], scalars: Sequence[np.generic], keep: Any = table
+        ) -> None:
+            if device.launch_log is not None:
+                device.launch_log.append((self, threads))
+            with in_use:
+                pack_addresses(room, 0, *addresses)
+                if scalars:
+                    put(2 * arrays, scalars)
+                driver.launchKernel(
+                    function, groups, 1, 1, threads, 1, 1, shared, stream, table_address, 0
+                )
+
+        put(first_rest, rest)
+        return launch
 
     def _read_resources(self, threads: int) -> Resources:
         with self.device.activate():
@@ -107,10 +140,11 @@ class CudaDevice(Device):
         self.architecture = "sm_90a" if capability == (9, 0) else "sm_{}{}".format(*capability)
         self.threads_per_unit: int = facts["maxThreadsPerMultiProcessor"]
 
+    def is_current(self) -> bool:
+        return bool(runtime.getDevice() == self.index)
+
     def activate(self) -> AbstractContextManager[Any]:
-        return (
-            _ALREADY_CURRENT if runtime.getDevice() == self.index else cupy.cuda.Device(self.index)
-        )
+        return _ALREADY_CURRENT if self.is_current() else cupy.cuda.Device(self.index)
 
     def view(self, array: Any) -> View:
         pointer = array.data

@@ -103,8 +103,14 @@ INLINE u16 float_to_half(float value) {
 
 // To nearest, ties to even.
 INLINE u16 float_to_bfloat16(float value) {
+#if __CUDA_ARCH__ >= 800
+  u16 bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+#else
   const u32 bits = bits_of_float(value);
   return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
 }
 
 // The type that moves 1, 2, 4, 8 or 16 bytes in one access.

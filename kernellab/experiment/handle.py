@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from kernellab._files import SIZES, bundled, write_whole
 from kernellab.devices import discovery
 from kernellab.experiment.display import Shown, excerpt, shown_table
-from kernellab.experiment.standings import standings
+from kernellab.experiment.standings import details, standings
 from kernellab.measure.compare import compare
 from kernellab.results import folder, plots, provenance
 from kernellab.results.claims import VERDICTS, judge_claim, readable_claims
@@ -160,9 +160,14 @@ class Experiment:
         ours: str,
         targets: Mapping[str, Any] | None = None,
         peers: Collection[str] = (),
+        metric: str | None = None,
     ) -> Shown:
         """Report how `ours` fares against the best of its peers, by default all the others."""
-        return self.table(caption, standings(results, ours, targets or {}, peers))
+        return self.table(caption, standings(results, ours, targets or {}, peers, metric))
+
+    def details(self, caption: str, results: Mapping[str, Comparison]) -> Shown:
+        """Report each variant's device, call and first-call time, and its inexact values."""
+        return self.table(caption, details(results))
 
     def finish(self) -> Shown:
         """Save everything, and give the verdicts."""

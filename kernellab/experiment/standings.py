@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from kernellab.results.comparison import Comparison
-from kernellab.results.estimates import CALL, Speedup, ratio_text
+from kernellab.results.estimates import CALL, DEVICE, Speedup, ratio_text
 from kernellab.results.tables import digits
 
 _COPY_SPEED = "copy speed"
@@ -17,6 +17,7 @@ def standings(
     ours: str,
     targets: Mapping[str, Any],
     peers: Collection[str] = (),
+    metric: str | None = None,
 ) -> pd.DataFrame:
     """A ratio is the best peer's time over ours. A target has a device, a floor and a goal."""
     lines = []
@@ -33,7 +34,7 @@ def standings(
             line["GB/s"] = digits(row["gb_per_s"])
         if "share" in row:
             line["of ceiling"] = f"{row['share']:.1%}"
-        if (best := best_peer(result, ours, peers)) is None:
+        if (best := best_peer(result, ours, peers, metric)) is None:
             continue
         peer, speedup = best
         if speedup.metric != row["metric"]:
@@ -47,13 +48,28 @@ def standings(
     return pd.DataFrame(lines).fillna("")
 
 
+def details(results: Mapping[str, Comparison]) -> pd.DataFrame:
+    """Every variant that ran: its three times, and how many values are not the reference's."""
+    lines = [
+        {"case": case, "variant": name}
+        | {"device µs": digits(us) if (us := result.median(name, DEVICE)) else ""}
+        | {"call µs": digits(result.median(name, CALL) or 0)}
+        | {"first call ms": digits(row.facts["first_call_us"] / 1e3)}
+        | {"values that differ": f"{row.facts['inexact']:,}" if "inexact" in row.facts else ""}
+        for case, result in results.items()
+        for name, row in result.rows.items()
+        if row.status == "ok"
+    ]
+    return pd.DataFrame(lines)
+
+
 def best_peer(
-    result: Comparison, ours: str, peers: Collection[str] = ()
+    result: Comparison, ours: str, peers: Collection[str] = (), metric: str | None = None
 ) -> tuple[str, Speedup] | None:
     """The peer that we beat by least, and our speed-up over it."""
     timed = [name for name, row in result.rows.items() if row.status == "ok"]
     rivals = [name for name in timed if name != ours and ours in timed and name in (peers or timed)]
-    speedups = [(name, result.speedup(ours, over=name)) for name in rivals]
+    speedups = [(name, result.speedup(ours, over=name, metric=metric)) for name in rivals]
     return min(speedups, key=lambda each: each[1].ratio, default=None)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import html
+import math
 import statistics
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -184,6 +185,13 @@ class Comparison:
         limits.update(filter(None, [self.conditions.arithmetic]))
         known = [(name, us) for name, us in limits.items() if us]
         return max(known, key=lambda limit: limit[1], default=None)
+
+    def predicted_us(self, launches: int, nbytes: int) -> float:
+        """For work that only moves bytes, from this run's empty launch and copy."""
+        launch_us = self.median(LAUNCH_CEILING) or 0.0
+        copy_us = min(self.median(name) or math.inf for name in COPY_CEILINGS)
+        moving_us = max(copy_us - launch_us, 0.0) * nbytes / (self.conditions.nbytes or math.nan)
+        return launches * launch_us + moving_us
 
     def _record(self, row: Row) -> dict[str, Any]:
         conditions = self.conditions

@@ -63,6 +63,27 @@ def test_tensors_in_tensors_out(torch, dtype):
     assert_same_bits(kl.concat(parts, 1, out=torch.empty_like(joined)), kl.to_numpy(joined))
 
 
+def test_a_repeated_fused_call_is_on_the_callers_stream_too(torch, cuda):
+    import cupy
+
+    scaled = kl.fuse(lambda x, by: x.astype(np.float16) * by)
+    for library, stream in (
+        (cupy, cupy.cuda.Stream(non_blocking=True)),
+        (torch, torch.cuda.Stream()),
+    ):
+        x = torch.zeros(30, 20, device="cuda").add_(0).T
+        x = x if library is torch else cupy.from_dlpack(x)
+        x += 0
+        with stream if library is cupy else torch.cuda.stream(stream):
+            scaled(x, 1.0)
+            cuda.synchronize()
+            timer_of(cuda).hold(100_000) if library is cupy else torch.cuda._sleep(200_000_000)
+            x += 1
+            result = scaled(x, 3.0)
+            assert type(result) is type(x)
+            assert_same_bits(result, np.full((20, 30), 3, np.float16))
+
+
 def test_compare_gives_tensors_an_out_of_their_kind(torch):
     variants = {"torch": lambda x, out: torch.mul(x, 2, out=out), "returns": lambda x: 2 * x}
     x = torch.rand(999, device="cuda")
@@ -73,6 +94,9 @@ def test_compare_gives_tensors_an_out_of_their_kind(torch):
 def test_what_cannot_be_passed_through_is_refused(torch, cuda):
     with pytest.raises(ValueError, match=r"arrays\[0\] requires a gradient"):
         kl.concat([torch.ones(2, device="cuda", requires_grad=True)])
+    kl.relu(torch.ones(2, device="cuda"))
+    with pytest.raises(ValueError, match="x requires a gradient"):
+        kl.relu(torch.ones(2, device="cuda", requires_grad=True))
     with pytest.raises(TypeError, match="tensor on cpu"):
         kl.concat([torch.ones(2)])
     with pytest.raises(TypeError, match=r"arrays\[1\] is a CuPy array"):

@@ -140,7 +140,7 @@ def test_a_wider_reference_and_several_outputs(host):
 
     rows = rows_of({"both": both}, (host,), reference, out_dtype=np.float32)
     assert rows.status.item() == "ok"
-    assert 0 < rows.max_error.item() < 3e-7
+    assert 0 < rows.max_error.item() < 3e-7 and rows.inexact.item() > 0
 
 
 def test_a_reference_on_the_device(device, host):

@@ -10,6 +10,7 @@ import pytest
 
 import kernellab as kl
 from kernellab.measure import ceilings, tools
+from kernellab.measure.closeness import Closeness
 from kernellab.measure.timer import timer_of
 from kernellab.results.comparison import LAUNCH_CEILING
 
@@ -154,7 +155,8 @@ def test_the_harness_kernels(device):
 @pytest.mark.small
 @pytest.mark.parametrize("dtype", ["float16", ml_dtypes.bfloat16, "float32"])
 @pytest.mark.parametrize(
-    ("last", "found"), [(2, 0), (2.25, 0.25), (2.5, None), (np.nan, None), (np.inf, None)]
+    ("last", "found"),
+    [(2, Closeness(0, 0)), (2.25, Closeness(0.25, 1)), (2.5, None), (np.nan, None), (np.inf, None)],
 )
 def test_closeness_is_judged_on_the_device(device, dtype, last, found):
     actual, expected = np.full(999, 2, dtype), np.full(999, 2.0)

@@ -20,7 +20,9 @@ _COLUMN_INCHES, _ROW_INCHES, _LARGEST_INCHES = 1.7, 0.72, 200
 def draw(graph: Graph, steps: Sequence[Step], names: Sequence[str]) -> Figure:
     """A heavy outline marks what is stored. Constants are left out."""
     places = _places(graph)
-    colours, legend, palette = {}, [], itertools.cycle(_GROUP_COLOURS)
+    colours: dict[int, str] = {}
+    legend: list[Patch] = []
+    palette = itertools.cycle(_GROUP_COLOURS)
     for step in steps:
         is_product = graph.nodes[step.nodes[0]].operation == MATMUL
         colour = _PRODUCT_COLOUR if is_product else next(palette)

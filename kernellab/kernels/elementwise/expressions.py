@@ -58,13 +58,19 @@ def value_type(dtype: DType) -> str:
 
 def argument_type(dtype: DType) -> type[np.generic]:
     """The NumPy scalar that is passed for a `value_type`."""
-    return np.float32 if dtype.name in _NARROW_FLOATS else np.uint8 if dtype == bool else dtype.type
+    return (
+        np.float32
+        if dtype.name in _NARROW_FLOATS
+        else np.uint8
+        if dtype.kind == "b"
+        else dtype.type
+    )
 
 
 def widened(stored: str, dtype: DType) -> str:
     if dtype.name in _NARROW_FLOATS:
         return f"{_NARROW_FLOATS[dtype.name]}_to_float({stored})"
-    return f"{stored} != 0" if dtype == bool else stored
+    return f"{stored} != 0" if dtype.kind == "b" else stored
 
 
 def narrowed(value: str, dtype: DType) -> str:
@@ -90,7 +96,7 @@ def expression(node: Node, inputs: Sequence[str], types: Sequence[DType]) -> str
         return _comparison(_COMPARISONS[operation], inputs, types)
     if operation in _ANY_TYPE:
         return _ANY_TYPE[operation].format(*inputs)
-    if dtype == bool:
+    if dtype.kind == "b":
         return _BOOLEAN[operation].format(*inputs)
     if dtype.kind in "iu":
         signed, unsigned = ("i64", "u64") if dtype.itemsize == 8 else ("int", "u32")
@@ -106,7 +112,7 @@ def _rounded(value: str, dtype: DType) -> str:
 
 
 def _cast(value: str, source: DType, target: DType) -> str:
-    if target == bool:
+    if target.kind == "b":
         return f"{value} != 0"
     if source == np.float64 and target.name in _NARROW_FLOATS:
         value = f"to_odd_double({value})"

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernellab._arithmetic import ceil_div
 from kernellab.devices.source import Source, from_text
 from kernellab.kernels.elementwise import expressions
 from kernellab.kernels.elementwise.expressions import storage_type, value_type
@@ -76,6 +77,8 @@ def kernel_text(group: Group, form: Form) -> str:
 def _geometry(arrays: Sequence[_Array], form: Form) -> Lines:
     """The parameters for which `geometry_arguments` gives the values."""
     yield from ["Index count", "Index head"]
+    if form.is_tiled:
+        yield from ["Index period", "DIVISOR(across)", "DIVISOR(down)", "DIVISOR(tiles)"]
     yield from (f"DIVISOR(length{axis})" for axis in range(1, form.rank))
     for array in arrays:
         yield from (f"Offset {array.name}_stride{axis}" for axis in _strided_axes(array.access))
@@ -85,7 +88,12 @@ def geometry_arguments(plan: Plan) -> list[np.generic]:
     form = plan.form
     index, offset = (np.uint64, np.int64) if form.is_wide else (np.uint32, np.int32)
     values: list[np.generic] = [index(np.prod(plan.shape)), index(plan.head)]
-    for divisor in plan.shape[1:]:
+    divisors = list(plan.shape[1:])
+    if plan.tiles:
+        period, across, down = plan.tiles
+        values.append(index(period))
+        divisors[:0] = across, down, ceil_div(period, across)
+    for divisor in divisors:
         values.append(index(divisor))
         values += map(np.uint32, fast_divisor(divisor) if form.fast_division else ())
     for access, strides in zip(form.accesses, plan.strides, strict=True):
@@ -142,12 +150,21 @@ class _Walk:
             yield f"const Index end = min(count, (thread + 1) * {STRETCH});"
             yield from _block(f"for (Index at = thread * {STRETCH}; at < end;)", self._run())
             return
+        if self.form.is_tiled:
+            yield "// Tile by tile, so that what the slices of a tile share stays in the cache."
+            yield "Index tile = thread;"
+            yield "const Index x = TAKE(tile, across), y = TAKE(tile, down);"
+            yield "const Index column = TAKE(tile, tiles) * across + x, slice = tile * down + y;"
+        yield f"const Index vectors = (count - head) / {lanes};"
+        in_tile = "column < period ? slice * period + column : vectors"
+        yield f"const Index vector = {in_tile if self.form.is_tiled else 'thread'};"
+        yield from _block(
+            "if (vector < vectors)", self._vector() if lanes > 1 else self._one("vector")
+        )
         if lanes == 1:
-            yield from _block("if (thread < count)", self._one("thread"))
             return
-        yield f"const Index vectors = (count - head) / {lanes}, leftovers = count - vectors * {lanes};"
-        yield from _block("if (thread < vectors)", self._vector())
         yield "// The tail."
+        yield f"const Index leftovers = count - vectors * {lanes};"
         leftover = f"{{0}} < head ? {{0}} : {{0}} + vectors * {lanes}"
         if self.form.serial_tail:
             loop = "if (thread == 0) NO_UNROLL for (Index k = 0; k < leftovers; ++k)"
@@ -178,7 +195,7 @@ class _Walk:
 
     def _vector(self) -> Lines:
         lanes, last = self.form.lanes, self.last_axis
-        yield f"const Index at = head + thread * {lanes};"
+        yield f"const Index at = head + vector * {lanes};"
         if self.located and self.form.span != "any rows":
             yield from self._locate("at", "i")
         if self.located and self.form.span == "two rows":
@@ -198,6 +215,9 @@ class _Walk:
             if array.access.pieces:
                 yield from self._move_pieces(array)
                 continue
+            if self._has_one_value_a_row(array):  # Or the compiler would load one for each lane.
+                values = ", ".join(self._at(array, self._offset(array, row)) for row in "ij")
+                yield f"const {array.type} {array.name}_rows[2] = {{{values}}};"
             sides = [f"{array.name}[lane]", self._lane_of(array)]
             each_lane.append(" = ".join(sides[::-1] if array.is_stored else sides) + ";")
         if self.form.span == "any rows" and any(array in self.located for array in arrays):
@@ -220,9 +240,14 @@ class _Walk:
         first, last = self._offset_in_row(array), self._offset(array, "j")
         if self.form.span == "one row":
             return self._at(array, first)
-        if back := self._stepped(array, self.last_axis, f"({self.form.lanes - 1} - lane)"):
-            return self._at(array, f"lane < in_first_row ? {first} : {last} - {back}")
-        return f"lane < in_first_row ? {self._at(array, first)} : {self._at(array, last)}"
+        if self._has_one_value_a_row(array):
+            return f"lane < in_first_row ? {array.name}_rows[0] : {array.name}_rows[1]"
+        back = self._stepped(array, self.last_axis, f"({self.form.lanes - 1} - lane)")
+        return self._at(array, f"lane < in_first_row ? {first} : {last} - {back}")
+
+    def _has_one_value_a_row(self, array: _Array) -> bool:
+        is_constant = array.access.steps[-1] == 0
+        return is_constant and array in self.located and self.form.span == "two rows"
 
     def _offset_in_row(self, array: _Array) -> str:
         ahead = self._stepped(array, self.last_axis, "lane")

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernellab.devices.base import Device
+from kernellab.kernels.elementwise.cases import FUNCTIONS
+from kernellab.kernels.elementwise.public import fuse
 from kernellab.kernels.peer_libraries import compiled_peer, cupy_peer, torch_peer, unavailable
 from kernellab.measure.variant import Variant
 
@@ -81,3 +83,27 @@ def peers(
         if any(arg.dtype.itemsize == 2 for arg in args):
             found["torch.compile, casts kept"] = compiled_peer(device, forms.torch, _ROUNDING)
     return found
+
+
+def unseen_functions(
+    device: Device, *, compiled: bool
+) -> tuple[dict[str, Variant], Callable[..., Any]]:
+    """The function "casts" times a constant from no seed, as variants and in NumPy."""
+    scale, forms = float(np.random.default_rng().uniform(1, 2)), FORMS["casts"]
+    inputs, output, code = forms.cupy
+
+    def function(a: Any, b: Any) -> Any:
+        return FUNCTIONS["casts"](a, b) * scale
+
+    def by_torch(torch: Any) -> Callable[..., Any]:
+        return lambda a, b: torch.relu(a + b.half()).float() * scale
+
+    found = {
+        "kl.fuse": Variant(fuse(function)),
+        "CuPy": cupy_peer(
+            device, lambda cupy: cupy.ElementwiseKernel(inputs, output, f"{code}; y *= {scale}f")
+        ),
+    }
+    return found | (
+        {"torch.compile": compiled_peer(device, by_torch)} if compiled else {}
+    ), function

@@ -14,6 +14,14 @@ from kernellab.devices.view import Shape, dense_strides, memory_order
 VECTOR = 16
 FAST_DIVISION_BELOW = 2**31
 _MOST_BYTES_PER_THREAD = 256
+# A warp's store leaves gaps if a thread has more than one vector, which costs up to half the speed.
+# The L1 cache hides such gaps from loads, up to here.
+_WIDEST_LOAD = 64
+_REMEMBERED_BYTES = 1 << 22
+"""What is read again after less traffic than this is still in the cache."""
+_TRANSPOSING_TILE = (8, 32)
+_NEGLIGIBLE = 16  # An operand this many times smaller than the result may be fetched again.
+_WARP = 32
 STRETCH = 8192
 
 
@@ -35,6 +43,7 @@ class Style(NamedTuple):
     serial_tail: bool = False
     fast_division: bool = True
     merge: bool = True
+    tiles: bool = True
     in_stretches: bool = False
     """For a CPU: a thread loops over a stretch of elements, row by row."""
     threads: int = 256
@@ -61,10 +70,26 @@ class Form(NamedTuple):
     fast_division: bool
     serial_tail: bool
     in_stretches: bool
+    is_tiled: bool = False
 
     @property
     def rank(self) -> int:
         return len(self.accesses[0].steps)
+
+
+class Tiles(NamedTuple):
+    """Vectors are cut into slices, and threads are numbered tile by tile."""
+
+    period: int
+    """The vectors in a slice."""
+    across: int
+    """How many of a slice's vectors a tile has."""
+    down: int
+    """How many slices it has."""
+
+    def threads(self, vectors: int) -> int:
+        columns = ceil_div(self.period, self.across) * self.across
+        return columns * ceil_div(vectors, self.period * self.down) * self.down
 
 
 class Plan(NamedTuple):
@@ -76,6 +101,7 @@ class Plan(NamedTuple):
     strides: tuple[Shape, ...]
     head: int = 0
     """Elements before the first vector. The tail's threads take these too."""
+    tiles: Tiles | None = None
 
 
 def plan(shape: Shape, operands: Sequence[Operand], style: Style) -> Plan:
@@ -108,8 +134,12 @@ def plan(shape: Shape, operands: Sequence[Operand], style: Style) -> Plan:
     if style.in_stretches:
         return Plan(form, ceil_div(count, STRETCH), 1, shape, strides)
     vectors, leftovers = divmod(count - head, lanes)
-    groups = ceil_div(max(vectors, head + leftovers), style.threads)
-    return Plan(form, groups, style.threads, shape, strides, head)
+    tiles = _tiles(shape, operands, strides, lanes) if style.tiles else None
+    if tiles and not is_wide and tiles.threads(vectors) * lanes >= FAST_DIVISION_BELOW:
+        tiles = None
+    threads = max(tiles.threads(vectors) if tiles else vectors, head + leftovers)
+    form, groups = form._replace(is_tiled=bool(tiles)), ceil_div(threads, style.threads)
+    return Plan(form, groups, style.threads, shape, strides, head, tiles)
 
 
 def fast_divisor(divisor: int) -> tuple[int, int]:
@@ -141,9 +171,11 @@ def _merged(
 def _lanes(
     shape: Shape, operands: Sequence[Operand], strides: Sequence[Shape], style: Style
 ) -> int:
-    """Enough to give the narrowest type 16 bytes."""
+    """Enough to give the narrowest type 16 bytes, as far as the wider ones can follow."""
     moving = [o for o, steps in zip(operands, strides, strict=True) if steps[-1]]
     lanes = min(style.most_lanes, VECTOR // min(operand.itemsize for operand in moving))
+    for operand in moving:
+        lanes = min(lanes, (VECTOR if operand.is_stored else _WIDEST_LOAD) // operand.itemsize)
     while lanes > 1 and lanes * sum(o.itemsize for o in moving) > _MOST_BYTES_PER_THREAD:
         lanes //= 2
     if style.one_width:
@@ -152,6 +184,27 @@ def _lanes(
             lanes = math.gcd(lanes, first, *(steps[:-1] if steps[-1] else ()))
         lanes = math.gcd(lanes, shape[-1]) if len(shape) > 1 else lanes
     return lanes
+
+
+def _tiles(
+    shape: Shape, operands: Sequence[Operand], strides: Sequence[Shape], lanes: int
+) -> Tiles | None:
+    """None unless a walk in order would fetch some operand from memory several times."""
+    for steps in strides:  # A transposed one: a cache line serves several rows.
+        sizes = [abs(step) or math.inf for step in steps]
+        period = round(math.prod(shape[sizes.index(min(sizes)) + 1 :]) / lanes)
+        if steps[-1] and period >= _TRANSPOSING_TILE[0]:
+            return Tiles(period, *_TRANSPOSING_TILE)
+    traffic = sum(operand.itemsize for operand in operands)
+    for axis in reversed(range(len(shape) - 1)):  # A large one, broadcast along a slow axis.
+        count = math.prod(shape[axis + 1 :])
+        parts = ceil_div(count * traffic, _REMEMBERED_BYTES)
+        for steps in strides:
+            own = (n for n, step in zip(shape[axis + 1 :], steps[axis + 1 :], strict=True) if step)
+            if parts > 1 and not steps[axis] and math.prod(own) * _NEGLIGIBLE >= count:
+                period = round(count / lanes)
+                return Tiles(period, ceil_div(period, parts * _WARP) * _WARP, shape[axis])
+    return None
 
 
 def _head(operands: Sequence[Operand], flat: Sequence[bool], lanes: int, count: int) -> int:

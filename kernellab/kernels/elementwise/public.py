@@ -2,25 +2,27 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kernellab.devices.base import Device
+from kernellab.devices.direct import fingerprints
 from kernellab.devices.operands import Site, check_out, kind_of
 from kernellab.devices.view import View
 from kernellab.kernels.elementwise import reference
 from kernellab.kernels.elementwise.grouping import Policy
 from kernellab.kernels.elementwise.operations import TYPES
 from kernellab.kernels.elementwise.plan import Style
+from kernellab.kernels.elementwise.repeat import Repeat, repeater
 from kernellab.kernels.elementwise.run import Program
 from kernellab.kernels.elementwise.trace import apply_special, is_traced, trace
 
 if TYPE_CHECKING:
     from kernellab.kernels.elementwise.explain import Explanation
 
+_MOST_REMEMBERED = 256
 _SCALARS = frozenset({bool, int, float, *(np.dtype(code).type for code in "lLqQ")})
 _SCALARS |= {dtype.type for dtype in TYPES}
 
@@ -50,51 +52,63 @@ class Fused:
         functools.update_wrapper(self, function, updated=())
         self._policy, self._style = policy or Policy(), style
         self._parameters, self.__signature__ = _parameters_and_signature(function)
-        self._program = functools.lru_cache(256)(self._new_program)
+        self._program = functools.lru_cache(_MOST_REMEMBERED)(self._new_program)
+        self._repeats: dict[Any, Repeat | None] = {}
 
     def __repr__(self) -> str:
         return f"<fused {getattr(self, '__name__', 'function')}>"
 
     def __call__(self, *args: Any, out: Any = None, **named: Any) -> Any:
-        values = (*args, *named.values())
+        values = (*args, *named.values()) if named else args
+        outs = () if out is None else out if isinstance(out, tuple | list) else (out,)
+        key = fingerprints(everything := (*values, *outs)), len(outs), *named
+        repeat = self._repeats.get(key)
+        if repeat and (returned := repeat(everything)) is not None:
+            return returned
         if any(map(is_traced, values)):
             if out is not None:
                 raise TypeError("a fused function cannot pass out= to another one")
             return self.__wrapped__(*args, **named)
-        outs = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
-        with self._prepared(values, tuple(named), outs) as (site, program, operands):
+
+        with self._site(values, named, outs) as site:
+            program, operands = self._prepared(site, values, named)
             count = len(program.graph.outputs)
             if out is not None and len(outs) != count:
                 raise ValueError(f"out has {len(outs)} arrays, but the function returns {count}")
             results = program.run(site, operands, outs or [None] * count)
+        if site.device.info.flat_addresses and key not in self._repeats:
+            if len(self._repeats) >= _MOST_REMEMBERED:
+                self._repeats.clear()
+            self._repeats[key] = repeater(program, operands, everything, results)
         return results[0] if program.graph.is_single else tuple(results)
 
     def explain(self, *args: Any, **named: Any) -> "Explanation":
         """The groups, their source and the bytes that they move. Nothing is compiled or run."""
         from kernellab.kernels.elementwise.explain import explain
 
-        values, keywords = (*args, *named.values()), tuple(named)
-        with self._prepared(values, keywords, []) as (_, program, operands):
-            return explain(program, operands, self._names(len(args), keywords))
+        values = (*args, *named.values())
+        with self._site(values, named, ()) as site:
+            return explain(*self._prepared(site, values, named), self._names(len(args), named))
 
-    @contextmanager
-    def _prepared(
-        self, values: Sequence[Any], keywords: tuple[str, ...], outs: list[Any]
-    ) -> Iterator[tuple[Site, Program, list[Any]]]:
+    def _site(self, values: Sequence[Any], keywords: Collection[str], outs: Sequence[Any]) -> Site:
         places = [place for place, value in enumerate(values) if type(value) not in _SCALARS]
 
         def name_of(at: int) -> str:
             names = self._names(len(values) - len(keywords), keywords)
             return names[places[at]] if at < len(places) else "out"
 
-        with Site([*(values[place] for place in places), *outs], name_of) as site:
-            operands = list(values)
-            for place, view in zip(places, site.views(len(places)), strict=True):
-                operands[place] = view
-            signature = tuple(
-                [(v.shape, v.dtype) if type(v) is View else type(v) for v in operands]
-            )
-            yield site, self._program(site.device, signature, keywords), operands
+        return Site([*[values[place] for place in places], *outs], name_of)
+
+    def _prepared(
+        self, site: Site, values: Sequence[Any], keywords: Collection[str]
+    ) -> tuple[Program, list[Any]]:
+        """The program, and the arguments as views and scalars."""
+        views = iter(site.views(sum([type(value) not in _SCALARS for value in values])))
+        operands = [value if type(value) in _SCALARS else next(views) for value in values]
+        signature: Any = tuple(
+            [(v.shape, v.dtype) if type(v) is View else type(v) for v in operands]
+        )
+        return self._program(site.device, signature, tuple(keywords)), operands
 
     def _new_program(self, device: Device, signature: Any, keywords: tuple[str, ...]) -> Program:
         count = len(signature) - len(keywords)
@@ -107,7 +121,7 @@ class Fused:
 
         return Program(device, trace(by_position, signature), self._policy, self._style)
 
-    def _names(self, count: int, keywords: Sequence[str]) -> list[str]:
+    def _names(self, count: int, keywords: Collection[str]) -> list[str]:
         unnamed = (f"argument {place}" for place in range(len(self._parameters), count))
         return [*self._parameters[:count], *unnamed, *keywords]
 

@@ -68,7 +68,7 @@ class Program:
 
         # An array takes a pointer, an offset and a stride for each axis; an axis takes a divisor.
         rank = max(sum(length > 1 for length in node.shape) for node in graph.nodes)
-        room = (device.info.parameter_bytes - 32 - 16 * rank) // (16 + 8 * rank)
+        room = (device.info.parameter_bytes - 96 - 16 * rank) // (16 + 8 * rank)
         steps = group(graph, policy._replace(most_operands=min(policy.most_operands, room)))
         self.steps = [
             Product(self, step)
@@ -146,7 +146,7 @@ class Fusion:
         self.arrays = tuple(number for number in step.loads if not nodes[number].is_on_host)
         constants = {n: program.constants[n] for n in step.loads if n in graph.constants}
         numbers = tuple(n for n in step.loads if nodes[n].is_on_host and n not in constants)
-        self._numbers = [(number, argument_type(nodes[number].dtype)) for number in numbers]
+        self.numbers = [(number, argument_type(nodes[number].dtype)) for number in numbers]
         self.group = generate.Group(graph, step, self.arrays, numbers, constants)
         self._style = style._replace(most_lanes=1) if len(step.nodes) > _LONG_GROUP else style
         self._shape = nodes[step.stores[0]].shape
@@ -162,8 +162,10 @@ class Fusion:
         kernel, groups, threads, geometry = self.launch(layouts_of(views))
         pointer = self._device.pointer
         pointers = [part for view in views for part in pointer(view)]
-        numbers = [kind(values[number]) for number, kind in self._numbers]
-        kernel(groups, threads, *pointers, *numbers, *geometry)
+        kernel(groups, threads, *pointers, *self.number_arguments(values), *geometry)
+
+    def number_arguments(self, values: dict[int, Any]) -> list[np.generic]:
+        return [kind(values[number]) for number, kind in self.numbers]
 
     def planned(self, layouts: Layouts) -> tuple[Plan, str]:
         """The plan and the kernel's text, for the layouts of the arrays and then the stores."""

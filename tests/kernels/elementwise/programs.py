@@ -56,7 +56,7 @@ def is_undefined(call, operands, value):
     """A cast out of range, or a zero whose sign min and max are free to choose."""
     if value.dtype.kind in "iu" and operands[0].dtype.kind not in "biu" and len(operands) == 1:
         return not (np.trunc(operands[0].astype(float)) == value).all()
-    return call is np.maximum and np.signbit(np.append(*operands).astype(float)).any()
+    return call is np.maximum and any(np.signbit(x.astype(float)).any() for x in operands)
 
 
 @st.composite

@@ -63,18 +63,25 @@ def test_exact_operations_give_numpys_bits(device, dtype):
         assert_same_values(ours, numpys, name not in ("minimum", "maximum", "relu", "clip"))
 
 
-def near_ties(dtype):
-    """Values that come out wrong if they are rounded to float32 on the way to 16 bits."""
-    if dtype == np.float64:
-        return np.array([1 + 2.0**-bit + 2.0**-40 * sign for bit in (8, 11) for sign in (1, -1)])
-    top = 8 * dtype.itemsize - 2
-    is_long = dtype.kind in "iu" and top > 24
-    return np.array([2**top + 2 ** (top - 8) + 1] if is_long else [], dtype)
+@pytest.mark.parametrize(
+    ("source", "target", "top"),
+    [
+        ("float64", "float16", 15),
+        *((source, "bfloat16", 30) for source in ("float64", "int32", "uint32")),
+        *((source, "bfloat16", 62) for source in ("int64", "uint64")),
+    ],
+)
+def test_a_cast_to_16_bits_rounds_once(device, source, target, top):
+    step = 2 ** (top - ml_dtypes.finfo(target).nmant)
+    nudge = 2**-20 if source == "float64" else 1  # Lost on a way through float32.
+    x = np.array([2**top + step // 2 + nudge, 2**top + 3 * step // 2 - nudge], source)
+    rounded = kl.fuse(lambda x: x.astype(target))(device.asarray(x))
+    assert kl.to_numpy(rounded).astype(float).tolist() == [2**top + step] * 2
 
 
 @pytest.mark.parametrize("dtype", ALL_TYPES, ids=str)
 def test_casts_give_numpys_bits(device, dtype):
-    x = np.concatenate([*operands(dtype), near_ties(dtype)])
+    (x,) = operands(dtype)
     actual = kl.fuse(lambda x: [x.astype(target) for target in ALL_TYPES])(device.asarray(x))
     for target, ours in zip(ALL_TYPES, map(kl.to_numpy, actual), strict=True):
         fits = np.ones(x.shape, bool)

@@ -63,6 +63,19 @@ def test_each_operand_gets_its_own_widest_access():
     assert found == [(8,), (1, 2, 4, 1), (), (2, 2, 2, 2), (4, 4), (8,)]
 
 
+def test_no_thread_stores_more_than_a_vector():
+    assert pieces([Operand((64, 1), 2), Operand((64, 1), 4, is_stored=True)]) == [(4,), (4,)]
+
+
+def test_only_operands_that_would_be_fetched_again_get_tiles():
+    def tile(shape, strides):
+        out = Operand((shape[1], 1), 4, is_stored=True)
+        return plan(shape, [Operand(strides, 4), out], Style()).tiles
+
+    assert tile((512, 512), (1, 512)) and tile((4, 2**22), (0, 1))
+    assert not (tile((512, 512), (0, 1)) or tile((4, 2**22), (1, 0)))
+
+
 def test_the_published_rule_gives_all_operands_the_narrowest():
     assert pieces([Operand((64, 1), 2, 4), ROWS], Style(one_width=True)) == [(2,), (2,)]
 

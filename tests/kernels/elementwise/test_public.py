@@ -39,9 +39,10 @@ def published(d0, d1, d2):
 @given(program=programs(is_exact=True), policy=st.sampled_from([Policy(), Policy(most_operands=5)]))
 def test_random_graphs_agree_with_numpy(device, program, policy):
     function, args, expected = program
-    actual = Fused(function, policy)(*(mirror(device, arg) for arg in args))
-    for ours, numpys in zip(actual, expected, strict=True):
-        assert_same_values(ours, numpys, zeros_have_signs=False)
+    fused = Fused(function, policy)
+    for actual in [fused(*(mirror(device, arg) for arg in args)) for _ in range(2)]:
+        for ours, numpys in zip(actual, expected, strict=True):
+            assert_same_values(ours, numpys, zeros_have_signs=False)
 
 
 @settings(max_examples=settings().max_examples // 5)
@@ -81,9 +82,13 @@ def check_walk(device, style, args, out):
 
     buffer = device.put(root_of(out).reshape(-1).view(np.uint8))
     on_device = device.array(mirror_view(device, out, buffer))
-    Fused(function, style=style)(*(mirror(device, arg) for arg in args), out=on_device)
-    out[...] = function(*args)
-    assert_same_bits(device.get(buffer), root_of(out).reshape(-1).view(np.uint8))
+    fused = Fused(function, style=style)
+    for _ in range(2):  # A call that is like an earlier one may take a shorter way.
+        fused(*(mirror(device, arg) for arg in args), out=on_device)
+        out[...] = function(*args)
+        assert_same_bits(device.get(buffer), root_of(out).reshape(-1).view(np.uint8))
+        for arg in args:
+            arg[...] = 9 - arg
 
 
 @given(seed=st.integers(0, 2**32))
@@ -104,6 +109,18 @@ def test_each_kind_of_walk_stays_inside_its_arrays(device, style, width):
     shifted = numbers(5 * width + 1, np.float16)[1:].reshape(5, width)
     args = [shifted, numbers(width, np.float16), numbers((5, 1))]
     check_walk(device, style, args, np.zeros((5, width), np.float16))
+
+
+@pytest.mark.small
+@pytest.mark.parametrize("shape", [(33, 70), (5, 2**11 + 3)])
+def test_tiles_cover_every_element(device, shape, monkeypatch):
+    monkeypatch.setattr("kernellab.kernels.elementwise.plan._REMEMBERED_BYTES", 1 << 12)
+    other = numbers(shape[::-1]).T if shape[0] > 5 else numbers(shape[1])
+    args = [numbers(shape), other, numbers(1)]
+    assert "Tile by tile" in str(
+        Fused(operator.add, style=Style()).explain(*map(device.asarray, args[:2]))
+    )
+    check_walk(device, Style(), args, np.zeros(shape, np.float32))
 
 
 @pytest.mark.small
@@ -135,7 +152,9 @@ def test_hard_shapes_and_strides(device, args):
 
 def test_out_may_overlap_an_input(device):
     host = numbers((300, 300))
-    x = device.asarray(host)
+    x, apart = device.asarray(host), device.asarray(host)
+    add(x, x.T, out=apart)
+    add(x[1:], x[0], out=apart[:-1])
     assert add(x, x.T, out=x) is x
     host = host + host.T
     add(x[1:], x[0], out=x[:-1])
@@ -170,9 +189,10 @@ def test_results_may_differ_in_shape_and_type_and_share_nothing(device):
 
 def test_the_result_keeps_the_inputs_memory_order(device):
     pixels, scales = numbers((2, 5, 4, 3)).transpose(0, 3, 1, 2), numbers((3, 1, 1))
-    result = add(device.asarray(scales), device.asarray(pixels))
-    assert result.strides == pixels.strides
-    assert_same_bits(result, pixels + scales)
+    for _ in range(2):
+        result = add(device.asarray(scales), device.asarray(pixels))
+        assert result.strides == pixels.strides
+        assert_same_bits(result, pixels + scales)
 
 
 def test_numpy_operands_give_numpy(device):

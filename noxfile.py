@@ -73,7 +73,7 @@ def every_portable_kernel() -> dict[str, str]:
     names.remove("square_halves")  # It needs cl_khr_fp16.
     if cuda_extra():
         names.remove("row_panels")  # It needs a CPU runtime.
-    return {"KERNELLAB_TEST_MUST_RUN": " ".join(names)}
+    return {"KERNELLAB_TEST_MUST_RUN": " ".join([*names, "fused"])}
 
 
 @nox.session(python=False)

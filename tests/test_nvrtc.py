@@ -3,15 +3,23 @@
 import contextlib
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import kernellab
 from kernellab.devices import nvrtc, source
 from kernellab.devices.errors import CompileError
 from kernellab.devices.resources import from_ptxas_log
+from kernellab.devices.view import dense_strides
 from kernellab.kernels.concat.launch import Layout, Target
 from kernellab.kernels.concat.plan import plan
+from kernellab.kernels.elementwise import generate
+from kernellab.kernels.elementwise.grouping import Policy
+from kernellab.kernels.elementwise.plan import Style
+from kernellab.kernels.elementwise.run import Program
+from kernellab.kernels.elementwise.trace import trace
 from kernellab.kernels.gemm import plan as gemm
 from kernellab.kernels.gemm import portable, tensor_cores
 from kernellab.kernels.gemm.problem import TENSOR_TYPES
@@ -95,6 +103,23 @@ def test_every_kernel_compiles_and_only_the_planted_one_spills(architecture):
     elsewhere = {"square_halves", "row_panels"}  # These are OpenCL's.
     elsewhere |= set() if architecture == "sm_90a" else set(tensor_cores.HOPPER_RUNGS)
     assert seen == set().union(*map(kernels_in, files)) - elsewhere
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90a"])
+@pytest.mark.parametrize("dtype", ["int8", "float16", "bfloat16", "float64"])
+def test_generated_kernels_compile_without_spills_or_contraction(architecture, dtype):
+    hardware = SimpleNamespace(
+        info=SimpleNamespace(has_float64=True, is_cpu=False, parameter_bytes=4096)
+    )
+    for shape in ((64, 512), (77, 99), (999, 3), (2**20, 2**12 + 1)):
+        signature = [(each, np.dtype(dtype)) for each in (shape, shape[1:], (shape[0], 1))]
+        graph = trace(lambda a, b, c: np.maximum(a * b + c, 1), signature)
+        (step,) = Program(hardware, graph, Policy(), Style()).steps
+        layouts = [(dense_strides(s, t.itemsize), 0) for s, t in (*signature, signature[0])]
+        _, text = step.planned(tuple(layouts))
+        binary = nvrtc.compile_cubin(generate.source_of(text), architecture)
+        assert from_ptxas_log(binary.log, generate.NAME).local_bytes == 0
+        assert "fma." not in binary.assembly and re.search(r"st\.global\.v[24]", binary.assembly)
 
 
 def test_an_error_names_file_and_line(tmp_path):

@@ -188,10 +188,14 @@ class OpenCLDevice(Device):
         )
 
     def fill(self, target: View, byte: int) -> None:
-        # Some runtimes write one pattern at a time, so the pattern is as long as it can be.
-        width = min(128, (target.offset | target.nbytes) & -(target.offset | target.nbytes))
-        pattern = np.full(width, byte, np.uint8)
-        cl.enqueue_fill_buffer(self.queue, target.memory, pattern, target.offset, target.nbytes)
+        # Some runtimes write one pattern at a time, so the bulk gets the longest there is.
+        end = target.offset + target.nbytes
+        low = min(ceil_div(target.offset, 128) * 128, end)
+        high = max(end // 128 * 128, low)
+        for start, stop, width in ((target.offset, low, 1), (low, high, 128), (high, end, 1)):
+            if start < stop:
+                pattern = np.full(width, byte, np.uint8)
+                cl.enqueue_fill_buffer(self.queue, target.memory, pattern, start, stop - start)
 
     @contextlib.contextmanager
     def poisoned_allocations(self, byte: int, guard: int) -> Iterator[list[View]]:

@@ -34,6 +34,7 @@ class Policy(NamedTuple):
     stores_all: bool = False
     most_operands: int = 64
     """A group with more would not fit a kernel's parameters, and is cut."""
+    most_nodes: int = 2**31
 
 
 def group(graph: Graph, policy: Policy = Policy()) -> list[Step]:  # noqa: B008
@@ -59,7 +60,7 @@ def group(graph: Graph, policy: Policy = Policy()) -> list[Step]:  # noqa: B008
             if policy.stores_all or number in wanted or not due.issuperset(readers[number]):
                 stores[graph.nodes[number].shape].append(number)
         found = [_step(graph, _reached(graph, set(s), due), s) for s in stores.values()]
-        if len(due) == 1 or all(_operands(graph, s) <= policy.most_operands for s in found):
+        if len(due) == 1 or all(_fits(graph, step, policy) for step in found):
             yield from found
         else:
             in_order = sorted(due)
@@ -82,8 +83,9 @@ def _step(graph: Graph, nodes: set[int], stores: list[int]) -> Step:
     return Step(tuple(sorted(nodes)), tuple(sorted(loads)), tuple(stores))
 
 
-def _operands(graph: Graph, step: Step) -> int:
-    return len(step.stores) + sum(number not in graph.constants for number in step.loads)
+def _fits(graph: Graph, step: Step, policy: Policy) -> bool:
+    operands = len(step.stores) + sum(number not in graph.constants for number in step.loads)
+    return operands <= policy.most_operands and len(step.nodes) <= policy.most_nodes
 
 
 def _reached(

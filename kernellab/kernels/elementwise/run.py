@@ -24,6 +24,7 @@ from kernellab.kernels.output import Output
 Layouts = tuple[tuple[Shape, int], ...]
 """Each array's strides, and its offset modulo 16."""
 
+_LONGEST_CPU_GROUP = 128  # Beyond this, Intel's compile time grows with the square, or worse.
 _LONG_GROUP = 100  # Operations. Beyond this, arithmetic binds, and lanes only slow the compiler.
 
 
@@ -69,12 +70,14 @@ class Program:
         # An array takes a pointer, an offset and a stride for each axis; an axis takes a divisor.
         rank = max(sum(length > 1 for length in node.shape) for node in graph.nodes)
         room = (device.info.parameter_bytes - 96 - 16 * rank) // (16 + 8 * rank)
-        steps = group(graph, policy._replace(most_operands=min(policy.most_operands, room)))
+        policy = policy._replace(most_operands=min(policy.most_operands, room))
+        if device.info.is_cpu:
+            policy = policy._replace(most_nodes=_LONGEST_CPU_GROUP)
         self.steps = [
             Product(self, step)
             if graph.nodes[step.nodes[0]].operation == MATMUL
             else Fusion(self, step, style or style_of(device))
-            for step in steps
+            for step in group(graph, policy)
         ]
         last_readers = {number: step for step in self.steps for number in step.arrays}
         self._spent = {

@@ -9,6 +9,7 @@ __all__ = [
     "Variant",
     "compare",
     "concat",
+    "conv2d",
     "device",
     "fma",
     "fuse",
@@ -25,6 +26,7 @@ _HOMES = {
     "Variant": "measure.variant",
     "compare": "measure.compare",
     "concat": "kernels.concat.public",
+    "conv2d": "kernels.conv.public",
     "device": "devices.discovery",
     "fma": "kernels.elementwise.public",
     "fuse": "kernels.elementwise.public",
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
     from kernellab.devices.errors import Unavailable
     from kernellab.devices.operands import to_numpy
     from kernellab.kernels.concat.public import concat, split
+    from kernellab.kernels.conv.public import conv2d
     from kernellab.kernels.elementwise.public import fma, fuse, relu, sigmoid
     from kernellab.kernels.gemm.public import matmul
     from kernellab.measure.compare import compare

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from kernellab.devices.errors import Unavailable
 from kernellab.devices.resources import Resources
 from kernellab.devices.source import Source, load
+from kernellab.devices.tensor_map import Windows
 from kernellab.devices.view import Shape, View, dense_strides, host_order
 
 PROBES = Path(__file__).with_name("probes.cl")
@@ -236,7 +237,7 @@ class Device(ABC):
         if self.launch_log is not None:
             self.launch_log.append((LibraryCall(self, name, 0), 0))
 
-    def tensor_map(self, view: View, box: Shape) -> bytes:
+    def tensor_map(self, view: View, box: Shape | Windows) -> bytes:
         """Describe a view to the copy engine, which moves it in boxes of this shape."""
         raise Unavailable("tensor maps need CUDA")
 

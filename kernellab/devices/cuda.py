@@ -18,6 +18,7 @@ from kernellab.devices.base import BoundLaunch, Device, Info, Kernel
 from kernellab.devices.resources import Resources, ptx_body
 from kernellab.devices.sensors import driver_version
 from kernellab.devices.source import Source
+from kernellab.devices.tensor_map import Windows
 from kernellab.devices.view import Shape, View, byte_view
 
 _ALREADY_CURRENT = contextlib.nullcontext()
@@ -210,7 +211,7 @@ class CudaDevice(Device):
     def _root(self, view: View) -> tuple[Any, int]:
         return None, 0
 
-    def tensor_map(self, view: View, box: Shape) -> bytes:
+    def tensor_map(self, view: View, box: Shape | Windows) -> bytes:
         return tensor_map.encode(view.offset, view.shape, view.strides, box)
 
     def compile(self, source: Source, name: str) -> Kernel:

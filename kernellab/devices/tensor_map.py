@@ -1,14 +1,26 @@
-"""Tensor maps: how Hopper's copy engine is told about a matrix."""
+"""Tensor maps: how Hopper's copy engine is told about an array."""
 
 import ctypes
 import functools
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from kernellab.devices.view import Shape
 
-_SIZE, _ALIGNMENT = 128, 64
+_SIZE, _ALIGNMENT, _LINE = 128, 64, 128
 _UNSIGNED_TYPES = {1: 0, 2: 1, 4: 2}  # The engine moves bits, so only the size matters.
 _NO_INTERLEAVE, _SWIZZLE_128_BYTES, _PROMOTE_128_BYTES, _FILL_WITH_ZEROS = 0, 3, 2, 0
+
+
+class Windows(NamedTuple):
+    """In place of a box: one tap of a convolution's windows, over (image, row, column, channel)."""
+
+    first: tuple[int, int]
+    """Where the first window starts."""
+    last: tuple[int, int]
+    """How far past the image's last row and column a window may start."""
+    stride: tuple[int, int]
+    pixels: int
 
 
 @functools.cache
@@ -19,20 +31,31 @@ def _driver() -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def encode(address: int, shape: Shape, strides: Shape, box: Shape) -> bytes:
+def encode(address: int, shape: Shape, strides: Shape, box: Shape | Windows) -> bytes:
     """The last axis is contiguous, and a box's lines are 128 bytes, swizzled."""
     rank = len(shape)
+
+    def fastest_first(kind: Any, values: Sequence[int]) -> Any:
+        return (kind * len(values))(*reversed(values))
+
+    if isinstance(box, Windows):
+        function, steps = _driver().cuTensorMapEncodeIm2col, (1, *box.stride, 1)
+        corners = [fastest_first(ctypes.c_int, corner) for corner in (box.first, box.last)]
+        extent = [*corners, _LINE // strides[-1], box.pixels]
+    else:
+        function, steps = _driver().cuTensorMapEncodeTiled, (1,) * rank
+        extent = [fastest_first(ctypes.c_uint32, box)]
     room = ctypes.create_string_buffer(_SIZE + _ALIGNMENT)
     start = -ctypes.addressof(room) % _ALIGNMENT
-    status = _driver().cuTensorMapEncodeTiled(
+    status = function(
         ctypes.byref(room, start),
         _UNSIGNED_TYPES[strides[-1]],
         rank,
         ctypes.c_void_p(address),
-        (ctypes.c_uint64 * rank)(*reversed(shape)),
-        (ctypes.c_uint64 * (rank - 1))(*reversed(strides[:-1])),
-        (ctypes.c_uint32 * rank)(*reversed(box)),
-        (ctypes.c_uint32 * rank)(*[1] * rank),
+        fastest_first(ctypes.c_uint64, shape),
+        fastest_first(ctypes.c_uint64, strides[:-1]),
+        *extent,
+        fastest_first(ctypes.c_uint32, steps),
         *(_NO_INTERLEAVE, _SWIZZLE_128_BYTES, _PROMOTE_128_BYTES, _FILL_WITH_ZEROS),
     )
     if status:

@@ -15,31 +15,18 @@ INLINE void copy_slab(u32 to, const element* matrix, i64 pitch, u32 line, u32 li
   to += swizzled(row, THREAD_ID % 8);
   UNROLL for (u32 pass = 0; pass < 64; pass += THREADS / 8, from += THREADS / 8 * pitch) {
     const u32 size = line + row + pass < lines ? bytes : 0;
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 :: "r"(to + pass * LINE), "l"(size ? from : matrix), "r"(size) : "memory");
+    start_copy(to + pass * LINE, size ? from : matrix, size);
   }
 }
 
-template <bool transposed>
-INLINE void load_fragments(u32 (&to)[4], u32 from) {
-#define LDMATRIX(suffix)                                                                   \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" suffix ".shared.b16 {%0,%1,%2,%3}, [%4];"   \
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(from) : "memory")
-  if (transposed) LDMATRIX(".trans"); else LDMATRIX("");
-}
-
 INLINE void multiply(sum (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-  asm("mma.sync.aligned."
 #if ELEMENT == INT8
-      "m16n8k32.row.col.s32.s8.s8.s32"
+  MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r", d, a, b0, b1);
 #elif ELEMENT == FLOAT16
-      "m16n8k16.row.col.f32.f16.f16.f32"
+  multiply_halves(d, a, b0, b1);
 #else
-      "m16n8k16.row.col.f32.bf16.bf16.f32"
+  MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f", d, a, b0, b1);
 #endif
-      " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-      : SUM_OPERAND(d[0]), SUM_OPERAND(d[1]), SUM_OPERAND(d[2]), SUM_OPERAND(d[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
 KERNEL void __launch_bounds__(THREADS, 2) mma_sync(PRODUCT) {
@@ -57,14 +44,14 @@ KERNEL void __launch_bounds__(THREADS, 2) mma_sync(PRODUCT) {
         else copy_slab(b_slab, START(element, b), b_row_stride, first, k, column, n);
       }
     }
-    asm volatile("cp.async.commit_group;" ::: "memory");
+    commit_copies();
   };
 
   sum totals[4][8][4] = {};
   for (u32 step = 0; step < STAGES - 1; ++step) start_step(step);
   for (u32 step = 0; step < steps; ++step) {
     // This step has landed, and everyone has left the stage that the next copy overwrites.
-    asm volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
+    wait_for_copies<STAGES - 2>();
     BARRIER();
     start_step(step + STAGES - 1);
 

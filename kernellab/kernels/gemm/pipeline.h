@@ -178,7 +178,8 @@ INLINE void finish_stores() {
 
 // The last DEFERRED parts of a finished tile wait in registers, already narrowed, and go out during
 // the next tile. The tensor cores do not wait for those stores, and memory sees no burst of them.
-INLINE void consume(const Product& product, u32 first, u32 stride, u32 warp) {
+template <typename Adjust>
+INLINE void consume(const Product& product, u32 first, u32 stride, u32 warp, Adjust adjust) {
   constexpr int AT_ONCE = PARTS - DEFERRED;
   Cursor at;
   Totals totals;
@@ -194,6 +195,7 @@ INLINE void consume(const Product& product, u32 first, u32 stride, u32 warp) {
       store_waiting(i);
       if (i == DEFERRED - 1) corner = product.corner(tile);
     });
+    adjust(totals, corner);
     UNROLL for (int i = 0; i < AT_ONCE; ++i) store_part(product, part_of(totals, i), i, corner, warp, turn);
     UNROLL for (int i = 0; i < DEFERRED; ++i) waiting[i] = part_of(totals, AT_ONCE + i, product.k >> 31);
   }
@@ -202,7 +204,9 @@ INLINE void consume(const Product& product, u32 first, u32 stride, u32 warp) {
 }
 
 // The warp after the consumers is the producer. Both go through tiles first, first + stride, ...
-INLINE void produce_and_consume(const Product& product, u32 first, u32 stride) {
+// `load(cursor, corner)` fetches a tile's steps, and `adjust(totals, corner)` sees its sums last.
+template <typename Load, typename Adjust>
+INLINE void produce_and_consume(const Product& product, u32 first, u32 stride, Load load, Adjust adjust) {
   open_ring(product);
   const u32 warp = warp_number();
   // A producer that is a whole warpgroup is there to hand its registers to the consumers.
@@ -211,12 +215,16 @@ INLINE void produce_and_consume(const Product& product, u32 first, u32 stride) {
     if (trades_registers) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (THREAD_ID == CONSUMERS * 128) {
       Cursor at;
-      for (u32 tile = first; tile < product.tiles(); tile += stride)
-        load_tile(product, at, product.corner(tile));
+      for (u32 tile = first; tile < product.tiles(); tile += stride) load(at, product.corner(tile));
     }
     __syncwarp();
   } else {
     if (trades_registers) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    consume(product, first, stride, warp);
+    consume(product, first, stride, warp, adjust);
   }
+}
+
+INLINE void produce_and_consume(const Product& product, u32 first, u32 stride) {
+  auto load = [&](Cursor& at, uint2 corner) { load_tile(product, at, corner); };
+  produce_and_consume(product, first, stride, load, [](Totals&, uint2) {});
 }

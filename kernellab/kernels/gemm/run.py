@@ -17,8 +17,8 @@ from kernellab.kernels.gemm.tensor_cores import HOPPER_RUNGS, LINE, RUNGS
 
 FOLDER = Path(__file__).parent
 # The struct Product of pipeline.h, padded to its alignment.
-_HOPPER_ARGUMENT = struct.Struct("=128s128s128sQqqIII28x")
-_HOPPER_ARGUMENT_TYPE = np.dtype([("bytes", np.uint8, _HOPPER_ARGUMENT.size)])
+HOPPER_ARGUMENT = struct.Struct("=128s128s128sQqqIII28x")
+_HOPPER_ARGUMENT_TYPE = np.dtype([("bytes", np.uint8, HOPPER_ARGUMENT.size)])
 
 
 def problem_of(a: View, b: View, c: View) -> Problem:
@@ -107,7 +107,7 @@ def _hopper_arguments(device: Device, planned: Plan, a: View, b: View, c: View) 
         as_lines = view._replace(shape=(lines, length), strides=strides)
         return device.tensor_map(as_lines, (box_lines, LINE // matrix.itemsize))
 
-    packed = _HOPPER_ARGUMENT.pack(
+    packed = HOPPER_ARGUMENT.pack(
         tensor_map(a, problem.a, "C" if defines["A_K_MAJOR"] else "F", 64),
         tensor_map(b, problem.b, "F" if defines["B_K_MAJOR"] else "C", 64),
         tensor_map(c, problem.c, "C", 16) if defines["C_BY_TMA"] else b"",

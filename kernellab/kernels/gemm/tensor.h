@@ -4,6 +4,7 @@
 // k. In shared memory it is slabs of 64 lines of 128 bytes: a line is one row (or column) for a
 // K-major operand, else 64 rows (or columns) at one k. The 16-byte chunks of a line are swizzled.
 #include "element.h"
+#include "../mma.h"
 
 constexpr u32 LINE = 128, SLAB = 64 * LINE;
 constexpr u32 STEP_K = LINE / sizeof(element);
@@ -16,21 +17,14 @@ static_assert(ELEMENT != INT8 || (A_K_MAJOR && B_K_MAJOR), "8-bit operands must 
 #define SUM_OPERAND "+f"
 #endif
 
-extern __shared__ __align__(1024) u8 shared_memory[];
-
-INLINE u32 shared_base() { return (u32)__cvta_generic_to_shared(shared_memory); }
-
 // Chunks are permuted by the line's number, so that eight lines' chunk c are in different banks.
 INLINE u32 swizzled(u32 line, u32 chunk) { return line * LINE + ((chunk ^ line % 8) * 16); }
 
 #if ELEMENT != INT8
 INLINE u32 packed(float low, float high) {
+  if (ELEMENT == FLOAT16) return packed_halves(low, high);
   u32 pair;
-#if ELEMENT == FLOAT16
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-#else
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-#endif
   return pair;
 }
 #endif

@@ -16,7 +16,7 @@ HOPPER_RUNGS = ("wgmma_tma", "producer_consumer", "persistent", "clusters")
 RUNGS = ("mma_sync", *HOPPER_RUNGS)
 LINE = 128
 """Bytes of k in a step."""
-_TILES = ((128, 256), (128, 192), (128, 128), (64, 256), (64, 192), (64, 128), (64, 64))
+TILES = ((128, 256), (128, 192), (128, 128), (64, 256), (64, 192), (64, 128), (64, 64))
 _MOST_STAGES = 12
 _MOST_DEFERRED_PARTS = 4  # Each takes 16 registers.
 _BANDS = {2: 16, 4: 8}  # Tiles, by the size of a result; see tile_corner in tensor.h.
@@ -41,7 +41,7 @@ def plan(rung: str, problem: Problem, target: Target) -> Plan:
         "A_K_MAJOR": problem.a.order(ALIGNMENT, a_orders) == "C",
         "B_K_MAJOR": problem.b.order(ALIGNMENT, b_orders) == "F",
     }
-    return (_plan_mma_sync if rung == "mma_sync" else _plan_hopper)(rung, problem, target, defines)
+    return (_plan_mma_sync if rung == "mma_sync" else plan_hopper)(rung, problem, target, defines)
 
 
 def _plan_mma_sync(
@@ -60,12 +60,16 @@ def _plan_mma_sync(
     return Plan(rung, problem, defines, ceil_div(m, 128) * ceil_div(n, 128), stages * 256 * LINE)
 
 
-def _plan_hopper(
-    rung: str, problem: Problem, target: Target, defines: dict[str, int | str]
+def plan_hopper(
+    rung: str,
+    problem: Problem,
+    target: Target,
+    defines: dict[str, int | str],
+    tile: tuple[int, int] | None = None,
 ) -> Plan:
     (m, n, k), c = problem.sizes, problem.c
     cluster = 2 if rung == "clusters" else 1
-    tile_m, tile_n = best_tile(problem, target, cluster)
+    tile_m, tile_n = tile or best_tile(problem, target, cluster)
     groups = ceil_div(m, tile_m * cluster) * ceil_div(n, tile_n) * cluster
     deferred = 0
     waves = ceil_div(groups, max(target.compute_units // cluster, 1) * cluster)
@@ -96,17 +100,16 @@ def _plan_hopper(
 
 
 def best_tile(problem: Problem, target: Target, cluster: int = 1) -> tuple[int, int]:
-    """By a rough model of the busiest multiprocessor's cycles, fitted on an H100."""
-    m, n, k = problem.sizes
+    return min(TILES, key=lambda tile: cycles(problem, target, tile, cluster))
+
+
+def cycles(problem: Problem, target: Target, tile: tuple[int, int], cluster: int = 1) -> float:
+    """A rough model of the busiest multiprocessor, fitted on an H100."""
+    (m, n, k), (height, width) = problem.sizes, tile
     steps = ceil_div(k * problem.a.itemsize, LINE)
-
-    def cycles(tile: tuple[int, int]) -> float:
-        height, width = tile
-        tiles = ceil_div(m, height * cluster) * cluster * ceil_div(n, width)
-        multiplying, loading = height * width / 32, (height + width) * LINE / 64
-        # Loads overlap with products, but both draw on the same power.
-        step = max(multiplying, loading) + loading / 2 + 50
-        storing = height * width * problem.c.itemsize / 64
-        return ceil_div(tiles, target.compute_units) * (steps * step + storing)
-
-    return min(_TILES, key=cycles)
+    tiles = ceil_div(m, height * cluster) * cluster * ceil_div(n, width)
+    multiplying, loading = height * width / 32, (height + width) * LINE / 64
+    # Loads overlap with products, but both draw on the same power.
+    step = max(multiplying, loading) + loading / 2 + 50
+    storing = height * width * problem.c.itemsize / 64
+    return ceil_div(tiles, target.compute_units) * (steps * step + storing)

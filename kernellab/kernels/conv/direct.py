@@ -1,0 +1,49 @@
+"""Plan direct.cl, which takes any problem."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kernellab._arithmetic import ceil_div
+from kernellab.kernels.conv.problem import ALIGNMENT, Plan, Problem, Target, Tensor, copied
+
+_THREADS = 128
+_MOST_HELD_WEIGHTS = 100
+_PIXELS = ((1, 1), (2, 1), (4, 1), (7, 1), (8, 1), (14, 1), (2, 2), (4, 2), (7, 2), (2, 4), (4, 4))
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    lanes: int
+
+
+def plans(given: Problem, target: Target) -> Iterator[Plan]:
+    for lanes in (1, 2, 4, 8):
+        is_depthwise = given.channels == given.filters == 1
+        has_runs = given.x.has_runs(1, lanes) and given.y.has_runs(1, lanes)
+        fits = lanes * given.itemsize <= ALIGNMENT and lanes * given.taps <= _MOST_HELD_WEIGHTS
+        if lanes == 1 or (is_depthwise and has_runs and fits):
+            for rows, columns in _PIXELS:
+                if rows * columns * lanes <= 64:
+                    yield plan(given, target, Tile(rows, columns, lanes))
+
+
+def plan(given: Problem, target: Target, tile: Tile) -> Plan:
+    problem = given._replace(w=Tensor.dense(given.w.shape)) if tile.lanes > 1 else given
+    images, filters, height, width = problem.y.shape
+    threads = min(_THREADS, target.max_threads)
+    in_image = filters // tile.lanes * ceil_div(height, tile.rows) * ceil_div(width, tile.columns)
+    groups = images * ceil_div(in_image, threads)
+
+    outputs, is_channels_last = tile.rows * tile.columns, problem.y.is_channels_last
+    patch_h, patch_w = problem.patch(tile.rows, tile.columns)
+    loads = min(patch_h * patch_w, outputs * problem.taps)
+    # A warp's access costs more if its threads are columns apart.
+    per_access = 4 + (0 if is_channels_last else 2 * tile.columns) + 2 * tile.lanes
+    per_channel = (loads + problem.taps) * per_access + outputs * tile.lanes * problem.taps
+    instructions = problem.channels * per_channel + outputs * per_access + 150
+    cycles = (groups / target.compute_units + 2) * instructions * (1 + outputs * tile.lanes / 128)
+
+    defines = problem.defines() | {name.upper(): value for name, value in tile._asdict().items()}
+    defines |= {"THREADS": threads, "CHANNELS_LAST": is_channels_last}
+    return Plan("direct", tile, problem, copied(given, problem), defines, groups, cycles)

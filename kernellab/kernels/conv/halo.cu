@@ -1,0 +1,126 @@
+// An implicit GEMM on tensor cores (mma.sync, sm_80 and later) that reads its input once. A patch
+// with its halo lies in shared memory, and each tap's matrix is that patch at a shifted address.
+// A warp has ROWS rows of 16 pixels, so a fragment of input serves every filter row that meets it.
+// Blocks go from tile to tile with STAGES - 1 steps in flight, and with KEEPS_FILTERS they fetch
+// their filters once. All arrays are channels-last float16, in whole, aligned chunks of 8 channels.
+// FLOPs: 2 · outputs · channels · R · S. Bytes: x once for each TILE_K filters, plus the halos.
+#include "convolution.h"
+#include "../mma.h"
+
+// Warps are ACROSS × DOWN for pixels, times DEEP for filters.
+constexpr int TILE_W = 16 * ACROSS, TILE_H = ROWS * DOWN, TILE_K = FILTERS * DEEP;
+constexpr int PATCH_H = ROWS_READ(TILE_H), PATCH_W = COLUMNS_READ(TILE_W), CHUNKS = CHANNELS / 8;
+// Bytes. An odd number of chunks puts any eight neighbouring lines in different banks.
+constexpr u32 PIXEL = (CHUNKS + 1) * 16, FILTER = (R * S * CHUNKS + 1) * 16;
+constexpr u32 PATCH = PATCH_H * PATCH_W * PIXEL, SLICE = TILE_K * FILTER;
+static_assert(THREADS == 32 * ACROSS * DOWN * DEEP && FILTERS % 32 == 0 && CHANNELS % 16 == 0);
+static_assert(STAGES * PATCH + SLICES * SLICE <= SHARED_BYTES, "the plan reserved too little");
+
+__host__ __device__ constexpr bool is_read(int row) {
+  for (int r = 0; r < R; ++r) {
+    const int first = row - r * DILATION_H;
+    if (first >= 0 && first % STRIDE_H == 0 && first / STRIDE_H < ROWS) return true;
+  }
+  return false;
+}
+
+// Filters are shuffled within each 32, so that the sums that a thread ends with are 8 neighbours.
+INLINE int line_of(int filter) { return filter / 32 * 32 + filter % 8 / 2 * 8 + filter % 32 / 8 * 2 + filter % 2; }
+
+struct Place { int left, top, image; };
+
+KERNEL void __launch_bounds__(THREADS, RESIDENTS) halo(CONVOLUTION) {
+  // A block keeps to one tile of filters. The grid is a multiple of how many there are.
+  u32 rest = GROUP_ID;
+  const int first_filter = take(&rest, CEIL_DIV(filters, TILE_K)) * TILE_K, group = take(&rest, groups);
+  const u32 first_tile = rest, tile_stride = GROUP_COUNT / (CEIL_DIV(filters, TILE_K) * groups);
+  const u32 across = CEIL_DIV(out_width, TILE_W), down = CEIL_DIV(out_height, TILE_H);
+  const u32 tiles = across * down * images;
+  const int steps = CEIL_DIV(channels, CHANNELS);
+  auto place_of = [&](u32 tile) {
+    const int left = take(&tile, across) * TILE_W, top = take(&tile, down) * TILE_H;
+    return Place{left, top, (int)tile};
+  };
+  auto slice_of = [&](int step, int stage) {
+    return shared_base() + STAGES * PATCH + (KEEPS_FILTERS ? step : stage) * SLICE;
+  };
+
+  u32 next_tile = first_tile;
+  int next_step = 0, next_stage = 0;
+  auto start_next_step = [&] {
+    if (next_tile < tiles) {
+      const Place at = place_of(next_tile);
+      const int chunk = THREAD_ID % CHUNKS, channel = next_step * CHANNELS + chunk * 8;
+      const element* image = START(element, x) + at.image * x_image + group * channels + channel;
+      const u32 patch = shared_base() + next_stage * PATCH + chunk * 16;
+      FOR(turn, CEIL_DIV(PATCH_H * PATCH_W, THREADS / CHUNKS)) {
+        const u32 pixel = turn * (THREADS / CHUNKS) + THREAD_ID / CHUNKS;
+        const int row = at.top * STRIDE_H - pad_top + pixel / PATCH_W;
+        const int column = at.left * STRIDE_W - pad_left + pixel % PATCH_W;
+        const bool exists = IS_INSIDE(row, column) && channel < channels;
+        const element* from = exists ? image + row * x_row + column * x_column : START(element, x);
+        if (pixel < PATCH_H * PATCH_W) start_copy(patch + pixel * PIXEL, from, exists ? 16 : 0);
+      }
+      if (!KEEPS_FILTERS || next_tile == first_tile) {
+        const element* weights = START(element, w) + group * filters * w_filter + channel;
+        const u32 slice = slice_of(next_step, next_stage) + chunk * 16;
+        _Pragma("unroll 9") for (u32 i = THREAD_ID / CHUNKS; i < TILE_K * R * S; i += THREADS / CHUNKS) {
+          const int k = i / (R * S), tap = i % (R * S);
+          const bool exists = first_filter + k < filters && channel < channels;
+          const element* from = weights + (first_filter + k) * w_filter + tap / S * w_row + tap % S * w_column;
+          start_copy(slice + line_of(k) * FILTER + tap * CHUNKS * 16, exists ? from : START(element, w), exists ? 16 : 0);
+        }
+      }
+      if (++next_step == steps) next_step = 0, next_tile += tile_stride;
+      if (++next_stage == STAGES) next_stage = 0;
+    }
+    commit_copies();
+  };
+
+  rest = THREAD_ID / 32;
+  const int lane = THREAD_ID % 32, warp_filter = take(&rest, DEEP) * FILTERS;
+  const int warp_left = take(&rest, ACROSS) * 16, warp_top = rest * ROWS;
+  const u32 pixel_line = (warp_top * STRIDE_H * PATCH_W + (warp_left + lane % 16) * STRIDE_W) * PIXEL + lane / 16 * 16;
+  const u32 filter_line = (warp_filter + lane / 16 * 8 + lane % 8) * FILTER + lane / 8 % 2 * 16;
+  const int own_filter = first_filter + warp_filter + lane % 4 * 8;
+
+  NO_UNROLL for (int ahead = 0; ahead < STAGES - 1; ++ahead) start_next_step();
+  float shifts[FILTERS / 8][2];
+  FOR(n, FILTERS / 8) FOR(e, 2)
+    shifts[n][e] = BIAS(group * filters + min(own_filter + n / 4 * 32 + n % 4 * 2 + e, filters - 1));
+  int stage = 0;
+  for (u32 tile = first_tile; tile < tiles; tile += tile_stride) {
+    float totals[ROWS][FILTERS / 8][4];
+    FOR(i, ROWS) FOR(n, FILTERS / 8) FOR(e, 4) totals[i][n][e] = shifts[n][e % 2];
+    NO_UNROLL for (int step = 0; step < steps; ++step) {
+      if (STAGES == 1) BARRIER(), start_next_step();
+      wait_for_copies<(STAGES > 1 ? STAGES - 2 : 0)>();
+      BARRIER();  // This step has landed, and everyone has left the stage that is filled next.
+      if (STAGES > 1) start_next_step();
+
+      const u32 patch = shared_base() + stage * PATCH + pixel_line, slice = slice_of(step, stage) + filter_line;
+      FOR_FILTER_COLUMNS(s) FOR(part, CHANNELS / 16) {
+        u32 inputs[ROWS_READ(ROWS)][4];
+        FOR(row, ROWS_READ(ROWS)) if (is_read(row))
+          load_fragments<false>(inputs[row], patch + (row * PATCH_W + s * DILATION_W) * PIXEL + part * 32);
+        FOR(r, R) FOR(n, FILTERS / 16) {
+          u32 weights[4];
+          load_fragments<false>(weights, slice + n * 16 * FILTER + (r * S + s) * CHUNKS * 16 + part * 32);
+          FOR(i, ROWS) FOR(e, 2)
+            multiply_halves(totals[i][2 * n + e], inputs[i * STRIDE_H + r * DILATION_H], weights[2 * e], weights[2 * e + 1]);
+        }
+      }
+      if (++stage == STAGES) stage = 0;
+    }
+
+    const Place at = place_of(tile);
+    element* to = START(element, y) + at.image * y_image + group * filters + own_filter;
+    FOR(i, ROWS) FOR(lower, 2) FOR(n, FILTERS / 32) {
+      const int row = at.top + warp_top + i, column = at.left + warp_left + lower * 8 + lane / 4;
+      u32 pairs[4];
+      FOR(e, 4) pairs[e] = packed_halves(totals[i][4 * n + e][2 * lower], totals[i][4 * n + e][2 * lower + 1]);
+      if (row < out_height && column < out_width && own_filter + n * 32 < filters)
+        *(uint4*)(to + row * y_row + column * y_column + n * 32) = make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
+    }
+  }
+}

@@ -1,0 +1,145 @@
+"""`kl.conv2d`."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernellab.devices.base import Device
+from kernellab.devices.operands import Site
+from kernellab.devices.view import Shape, View
+from kernellab.kernels.concat.move import aligned, copy
+from kernellab.kernels.conv.choice import chosen
+from kernellab.kernels.conv.problem import CHANNELS_LAST, Pair, Problem
+from kernellab.kernels.conv.run import Convolve, tensor_of
+from kernellab.kernels.output import Output
+
+_TYPES = (np.dtype(np.float32), np.dtype(np.float16))
+_LARGEST = 2**30  # Coordinates are 32-bit, and a tile may reach past the edge.
+
+
+def conv2d(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    stride: int | Pair = 1,
+    padding: int | Pair = 0,
+    dilation: int | Pair = 1,
+    groups: int = 1,
+    out: Any = None,
+) -> Any:
+    """The cross-correlation of x (N, C, H, W) with w (K, C / groups, R, S), as in PyTorch.
+
+    All are float32 or all float16, and sums are float32. Pairs are (height, width). The result is
+    channels-last if x is.
+    """
+    return convolve(chosen, x, w, bias, stride, padding, dilation, groups, out)
+
+
+def convolve(
+    choose: Callable[[Device, Problem], Convolve],
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: Any = 1,
+    out: Any = None,
+) -> Any:
+    pairs = _pair("stride", stride, 1), _pair("padding", padding, 0), _pair("dilation", dilation, 1)
+    groups = _whole("groups", groups, 1)
+    operands = {"x": x, "w": w} | ({} if bias is None else {"bias": bias})
+    count = len(operands)
+    operands |= {} if out is None else {"out": out}
+    with Site([*operands.values()], [*operands].__getitem__) as site:
+        device, views = site.device, site.views(count)
+        shape = _result_shape(tuple([(view.shape, view.dtype) for view in views]), *pairs, groups)
+        order = CHANNELS_LAST if _is_channels_last(views[0]) else None
+        output = Output(
+            site, out, shape, views[0].dtype, order, lambda at: not device.overlaps(at, views)
+        )
+        if 0 in shape:
+            return output.finish()
+        inputs, weights, *rest = (aligned(device, view) for view in views)
+        shifts = _dense(device, rest[0]) if rest else None
+        tensors = map(tensor_of, (inputs, weights, output.view))
+        problem = Problem(*tensors, inputs.dtype == np.float16, bool(rest), *pairs, groups)
+        choose(device, problem)(inputs, weights, shifts, output.view)
+        return output.finish()
+
+
+def _whole(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(
+            f"{name} must be an integer{'' if name == 'groups' else ' or a pair of them'}, not {value!r}"
+        )
+    if not least <= value <= _LARGEST:
+        raise ValueError(f"{name} must be from {least} to {_LARGEST}, not {value}")
+    return operator.index(value)
+
+
+def _pair(name: str, value: Any, least: int) -> Pair:
+    parts = list(value) if isinstance(value, tuple | list) or np.ndim(value) == 1 else [value] * 2
+    if len(parts) != 2:
+        raise ValueError(f"{name} must be one integer or (height, width), not {value!r}")
+    return _whole(name, parts[0], least), _whole(name, parts[1], least)
+
+
+@functools.lru_cache(maxsize=1024)
+def _result_shape(
+    operands: tuple[tuple[Shape, Any], ...],
+    stride: Pair,
+    padding: Pair,
+    dilation: Pair,
+    groups: int,
+) -> Shape:
+    (x, dtype), (w, _), *bias = operands
+    if dtype not in _TYPES:
+        raise TypeError(f"x has type {dtype}, but conv2d takes float32 or float16")
+    for name, (_, other) in zip(("w", "bias"), operands[1:], strict=False):
+        if other != dtype:
+            raise TypeError(f"{name} has type {other} and x has {dtype}; convert them to one type")
+    for name, shape, axes in (("x", x, "(N, C, H, W)"), ("w", w, "(K, C / groups, R, S)")):
+        if len(shape) != 4:
+            raise ValueError(f"{name} has shape {shape}, but conv2d takes {axes}")
+        if 0 in shape[1:] or max(shape) > _LARGEST:
+            raise ValueError(
+                f"{name} has shape {shape}; in {axes} only the first may be zero, and none above {_LARGEST}"
+            )
+    if w[0] % groups:
+        raise ValueError(f"w has {w[0]} filters, which {groups} groups cannot share equally")
+    if x[1] != w[1] * groups:
+        raise ValueError(f"x has {x[1]} channels, but w takes {w[1]} for each of {groups} groups")
+    if bias and bias[0][0] != w[:1]:
+        raise ValueError(f"bias has shape {bias[0][0]}, but w has {w[0]} filters")
+    padded = tuple(length + 2 * pad for length, pad in zip(x[2:], padding, strict=True))
+    window = tuple((taps - 1) * step + 1 for taps, step in zip(w[2:], dilation, strict=True))
+    if any(map(operator.gt, window, padded)):
+        raise ValueError(
+            f"w spans {window} with dilation {dilation}, but x with its padding is only {padded}"
+        )
+    if max(padded) > _LARGEST:
+        raise ValueError(f"x with its padding is {padded}; a side may be up to {_LARGEST}")
+    return x[0], w[0], *((p - n) // s + 1 for p, n, s in zip(padded, window, stride, strict=True))
+
+
+def _is_channels_last(x: View) -> bool:
+    """A single channel's stride counts too, as it does in PyTorch."""
+    pixels = [
+        abs(step)
+        for length, step in zip(x.shape[2:], x.strides[2:], strict=True)
+        if length > 1 and step
+    ]
+    return bool(pixels) and 0 < abs(x.strides[1]) <= min(pixels)
+
+
+def _dense(device: Device, bias: View) -> View:
+    if bias.strides == (bias.dtype.itemsize,):
+        return bias
+    dense = device.empty(bias.shape, bias.dtype)
+    copy(device, bias, dense)
+    return dense

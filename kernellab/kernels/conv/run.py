@@ -1,0 +1,148 @@
+"""Run a convolution's plan on a device."""
+
+import functools
+import struct
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernellab._arithmetic import ceil_div
+from kernellab.devices.base import Device
+from kernellab.devices.view import View
+from kernellab.kernels.concat.move import copy
+from kernellab.kernels.conv import tensor_cores, wide_vectors
+from kernellab.kernels.conv.problem import ALIGNMENT, Plan, Problem, Target, Tensor
+from kernellab.kernels.gemm.run import HOPPER_ARGUMENT
+
+FOLDER = Path(__file__).parent
+# What the struct Convolution of im2col.cu has after its Product, padded to its alignment.
+_IM2COL_ARGUMENT = struct.Struct("=Q11i12x")
+_IM2COL_TYPE = np.dtype([("bytes", np.uint8, HOPPER_ARGUMENT.size + _IM2COL_ARGUMENT.size)])
+
+Convolve = Callable[[View, View, View | None, View], None]
+"""Takes x, w, a dense bias and y. Elements are aligned, and y overlaps none of the others."""
+
+
+def tensor_of(view: View) -> Tensor:
+    size = view.dtype.itemsize
+    strides = tuple([stride // size for stride in view.strides])
+    return Tensor.of(view.shape, strides, view.offset % ALIGNMENT // size)
+
+
+@functools.cache
+def target_of(device: Device) -> Target:
+    info = device.info
+    return Target(
+        info.compute_units, info.is_cpu, info.shared_bytes, info.max_threads, info.instructions
+    )
+
+
+def file_of(route: str) -> Path:
+    return FOLDER / f"{route}.{'cu' if route in ('halo', 'im2col') else 'cl'}"
+
+
+def bind(device: Device, given: Problem, plan: Plan) -> Convolve:
+    """Compile, and do once all that does not depend on the addresses."""
+    kernel = device.kernel(file_of(plan.route), plan.route, **plan.defines)
+    if plan.shared_bytes:
+        kernel.reserve_shared(plan.shared_bytes)
+    given, problem, threads = given.simplified(), plan.problem, int(plan.defines["THREADS"])
+    arguments = (_im2col_arguments if plan.route == "im2col" else _arguments)(device, plan, given)
+
+    def pack_filters(x: View, w: View) -> View:
+        blocks = problem.groups * ceil_div(problem.filters, wide_vectors.BLOCK)
+        packed = device.empty(
+            (blocks, problem.channels, problem.taps, wide_vectors.BLOCK), np.float32
+        )
+        packer = device.kernel(file_of(plan.route), "pack_filters", **plan.defines)
+        packer(blocks, 1, *arguments(x, w, None, packed))
+        return packed
+
+    def convolve(x: View, w: View, bias: View | None, y: View) -> None:
+        if "x" in plan.copied:
+            x = _copy_of(device, _as_view(x, given.x), problem.x)
+        if "w" in plan.copied:
+            w = _copy_of(device, w, problem.w)
+        if plan.route == "wide_vectors":
+            w = pack_filters(x, w)
+        result = _room(device, problem.y, y) if "y" in plan.copied else y
+        kernel(plan.groups, threads, *arguments(x, w, bias, result))
+        if result is not y:
+            copy(device, _like(result, y), y)
+
+    return convolve
+
+
+def _as_view(view: View, tensor: Tensor) -> View:
+    strides = tuple(stride * view.dtype.itemsize for stride in tensor.strides)
+    return view._replace(shape=tensor.shape, strides=strides)
+
+
+def _room(device: Device, dense: Tensor, like: View) -> View:
+    return _as_view(device.empty(dense.shape, like.dtype), dense)
+
+
+def _like(room: View, view: View) -> View:
+    """A kernel's dense copy in the view's shape: without added channels, in rows of its width."""
+    pixel = room.strides[3] or room.strides[2]
+    return room._replace(
+        shape=view.shape, strides=(*room.strides[:2], pixel * view.shape[3], pixel)
+    )
+
+
+def _copy_of(device: Device, view: View, dense: Tensor) -> View:
+    room = _room(device, dense, view)
+    if dense.shape[1] != view.shape[1]:
+        device.fill(room, 0)
+    copy(device, view, _like(room, view))
+    return room
+
+
+def _arguments(device: Device, plan: Plan, given: Problem) -> Callable[..., list[Any]]:
+    """For the parameters CONVOLUTION of convolution.h."""
+    problem, offset = plan.problem, np.int32 if plan.defines["OFFSET"] == "int" else np.int64
+    x_strides, w_strides, y_strides = ([*map(offset, each.strides)] for each in problem[:3])
+    counts = (problem.x.shape[0], problem.groups, problem.channels, problem.filters)
+    sizes = [
+        *map(np.int32, (*counts, *problem.x.shape[2:], *problem.y.shape[2:], *problem.padding))
+    ]
+    pointer = device.pointer
+
+    def arguments(x: View, w: View, bias: View | None, y: View) -> list[Any]:
+        tensors = [*pointer(x), *x_strides, *pointer(w), *w_strides, *pointer(y), *y_strides]
+        return [*tensors, *pointer(bias or w), *sizes]
+
+    return arguments
+
+
+def _im2col_arguments(device: Device, plan: Plan, given: Problem) -> Callable[..., list[Any]]:
+    problem, product = plan.problem, tensor_cores.as_product(plan.problem)
+    (m, n, k), (x, w, y), step = product.sizes, problem[:3], tensor_cores.STEP
+
+    def layout(shape: list[int], strides: list[int]) -> dict[str, Any]:
+        # Any aligned stride describes an axis of one element.
+        steps = [2 * stride or ALIGNMENT for stride in strides]
+        return {"shape": tuple(shape), "strides": (*steps, 2)}
+
+    pixels = layout([x.shape[axis] for axis in (0, 2, 3, 1)], [x.strides[a] for a in (0, 2, 3)])
+    taps = layout(
+        [w.shape[0], problem.taps, w.shape[1]], [w.strides[0], w.strides[3] or w.strides[2]]
+    )
+    rows = layout([m, n], [product.c.row_stride])
+    windows, box = tensor_cores.windows(problem), (plan.tile[1], 1, step)
+    sizes = (problem.channels, *y.shape[2:], *problem.padding, *w.shape[2:])
+    sizes += (*problem.stride, *problem.dilation)
+
+    def arguments(x: View, w: View, bias: View | None, y: View) -> list[Any]:
+        maps = (
+            device.tensor_map(x._replace(**pixels), windows),
+            device.tensor_map(w._replace(**taps), box),
+            device.tensor_map(y._replace(**rows), (16, step)),
+        )
+        packed = HOPPER_ARGUMENT.pack(*maps, y.offset, product.c.row_stride, 1, m, n, k)
+        packed += _IM2COL_ARGUMENT.pack(bias.offset if bias else 0, *sizes)
+        return [np.frombuffer(packed, _IM2COL_TYPE)]
+
+    return arguments

@@ -1,0 +1,133 @@
+"""Plan halo.cu and im2col.cu. Both take channels-last float16, so other layouts are copied."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kernellab._arithmetic import ceil_div
+from kernellab.devices.tensor_map import Windows
+from kernellab.kernels.conv.problem import Plan, Problem, Target, Tensor, copied
+from kernellab.kernels.gemm import problem as gemm
+from kernellab.kernels.gemm import tensor_cores as hopper
+
+CHUNK = 8
+"""Channels in 16 bytes."""
+STEP = 64
+"""im2col's channels in a step, and pixels in a slab."""
+_REGISTERS = 1 << 16
+_BLOCK_OVERHEAD_BYTES = 1 << 10
+_MOST_HELD_ROWS = 16
+# Warps across and down for pixels, and deep for filters.
+_WARPS = ((1, 4, 1), (2, 2, 1), (2, 4, 1), (1, 8, 1), (1, 2, 2), (1, 4, 2))
+
+
+class HaloTile(NamedTuple):
+    rows: int
+    filters: int
+    across: int
+    down: int
+    deep: int
+    channels: int
+    stages: int
+
+
+def takes(problem: Problem) -> bool:
+    is_whole = problem.groups == 1 or not (problem.channels % CHUNK or problem.filters % CHUNK)
+    return problem.is_half and is_whole
+
+
+def _in_chunks(problem: Problem) -> Problem:
+    def fitted(tensor: Tensor) -> Tensor:
+        is_forward = all(n == 1 or s > 0 for n, s in zip(tensor.shape, tensor.strides, strict=True))
+        return tensor if tensor.has_runs(1, CHUNK) and is_forward else tensor.in_chunks(CHUNK)
+
+    return problem._replace(x=fitted(problem.x), w=fitted(problem.w), y=fitted(problem.y))
+
+
+def halo_plans(given: Problem, target: Target) -> Iterator[Plan]:
+    problem = _in_chunks(given)
+    copies, problem = copied(given, problem), problem.with_width(16)
+    choices = itertools.product((1, 2, 4), (32, 64), _WARPS, (16, 32, 64), (1, 2, 3))
+    for rows, filters, warps, channels, stages in choices:
+        is_needed = channels // 2 < max(problem.channels, 16)
+        if is_needed and filters * warps[2] // 2 < max(problem.filters, 32):
+            tile = HaloTile(rows, filters, *warps, channels, stages)
+            if found := halo_plan(problem, target, tile, copies):
+                yield found
+
+
+def halo_plan(problem: Problem, target: Target, tile: HaloTile, copies: str) -> Plan | None:
+    tile_h, tile_w, tile_k = tile.rows * tile.down, 16 * tile.across, tile.filters * tile.deep
+    warps, steps = tile.across * tile.down * tile.deep, ceil_div(problem.channels, tile.channels)
+    (patch_h, patch_w), (r, s) = problem.patch(tile_h, tile_w), problem.w.shape[2:]
+    patch_bytes = patch_h * patch_w * (2 * tile.channels + 16)
+    slice_bytes = tile_k * (2 * problem.taps * tile.channels + 16)
+    images, _, height, width = problem.y.shape
+    tiles = images * ceil_div(height, tile_h) * ceil_div(width, tile_w)
+    filter_tiles = problem.groups * ceil_div(problem.filters, tile_k)
+    held_rows = min(problem.patch(tile.rows, 1)[0], tile.rows * r)
+
+    has_many_tiles = tiles * filter_tiles > target.compute_units
+    kept_bytes = tile.stages * patch_bytes + steps * slice_bytes
+    keeps_filters = steps <= tile.stages or (has_many_tiles and kept_bytes <= target.shared_bytes)
+    slices = steps if keeps_filters else tile.stages
+    shared_bytes = tile.stages * patch_bytes + slices * slice_bytes
+    registers = tile.rows * tile.filters // 2 + 4 * held_rows + 56
+    by_shared = (target.shared_bytes + _BLOCK_OVERHEAD_BYTES) // (
+        shared_bytes + _BLOCK_OVERHEAD_BYTES
+    )
+    residents = min(by_shared, _REGISTERS // (32 * warps * registers), 4)
+    if not residents or held_rows > _MOST_HELD_ROWS:
+        return None
+    rounds = ceil_div(tiles, max(residents * target.compute_units // filter_tiles, 1))
+    groups = ceil_div(tiles, rounds) * filter_tiles
+    at_once = min(residents, ceil_div(groups, target.compute_units))
+
+    parts = warps * s * tile.channels / 16
+    multiplying = parts * r * tile.rows * tile.filters / 8 * 1.6
+    reading = parts * (held_rows * min(problem.stride[1], 2) + r * tile.filters / 16) * 4
+    fetching = (patch_bytes + slice_bytes / (rounds if keeps_filters else 1)) / 64
+    stalled = (300 + fetching + (tile.stages == 1) * (800 + 2 * fetching)) / at_once
+    step = max(multiplying, reading + fetching, 4 * fetching) + stalled
+    cycles = at_once * rounds * steps * step + 3 * fetching * at_once
+
+    defines = problem.defines() | {name.upper(): value for name, value in tile._asdict().items()}
+    defines |= {"THREADS": 32 * warps, "RESIDENTS": at_once, "SHARED_BYTES": shared_bytes}
+    defines |= {"KEEPS_FILTERS": keeps_filters, "SLICES": slices}
+    return Plan("halo", tile, problem, copies, defines, groups, cycles, shared_bytes)
+
+
+def windows(problem: Problem) -> Windows:
+    (height, width), (top, left) = problem.patch(1, 1), problem.padding
+    return Windows((-top, -left), (top - height + 1, left - width + 1), problem.stride, STEP)
+
+
+def im2col_plans(given: Problem, target: Target) -> Iterator[Plan]:
+    problem = _in_chunks(given)
+    if not problem.y.are_merged(0, 2, 3):
+        problem = problem._replace(y=problem.y.in_chunks(CHUNK))
+    if not problem.w.are_merged(2, 3):
+        problem = problem._replace(w=problem.w.in_chunks(CHUNK))
+    first, last, stride, _ = windows(problem)
+    product = as_product(problem)
+    # The copy engine's limits.
+    is_near = all(-128 <= corner < 128 for corner in (*first, *last)) and max(stride) <= 8
+    if given.groups > 1 or not is_near or max(product.sizes) >= 2**31 - 1024:
+        return
+    machine = gemm.Target(target.compute_units, shared_bytes=target.shared_bytes)
+    for tile in hopper.TILES:
+        if tile[1] - STEP < problem.filters:
+            layout = {"ELEMENT": "FLOAT16", "A_K_MAJOR": 1, "B_K_MAJOR": 1, "RESIDENTS": 1}
+            found = hopper.plan_hopper("persistent", product, machine, layout, tile)
+            defines = found.defines | {"HAS_BIAS": problem.has_bias}
+            cycles, copies = hopper.cycles(product, machine, tile), copied(given, problem)
+            yield Plan("im2col", tile, problem, copies, defines, found.groups, cycles, found[-1])
+
+
+def as_product(problem: Problem) -> gemm.Problem:
+    """Pixels by filters, with each tap's channels rounded up to whole steps."""
+    images, n, height, width = problem.y.shape
+    m, k = images * height * width, problem.taps * ceil_div(problem.channels, STEP) * STEP
+    pitch = next(filter(None, (problem.y.strides[axis] for axis in (3, 2, 0))), n)
+    a, b = gemm.Matrix(m, k, k, 1, 2), gemm.Matrix(k, n, 1, k, 2)
+    return gemm.Problem(a, b, gemm.Matrix(m, n, pitch, 1, 2), "float16")

@@ -1,0 +1,58 @@
+"""Plan wide_vectors.cl."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kernellab._arithmetic import ceil_div
+from kernellab.kernels.conv.problem import Plan, Problem, Target
+
+BLOCK = 16
+"""Filters in a vector."""
+_MOST_PATCH_FLOATS = 1 << 14
+_MOST_FILTER_FLOATS = 5 << 10  # A block's share of a step stays in a 32 KiB cache.
+_MOST_BLOCKS = 4
+
+
+class Tile(NamedTuple):
+    columns: int
+    """Six pixels take twelve 256-bit registers, and twelve as many 512-bit ones."""
+    height: int
+    width: int
+
+
+def plans(given: Problem, target: Target) -> Iterator[Plan]:
+    for columns, rows, most in itertools.product((6, 5, 4, 12), (8, 4, 1), (48, 24)):
+        problem = given.with_width(7 * columns).with_width(4 * columns)
+        _, _, height, width = problem.y.shape
+        width = ceil_div(width, ceil_div(width, most) * columns) * columns
+        tile = Tile(columns, ceil_div(height, ceil_div(height, rows)), width)
+        if found := plan(problem, target, tile):
+            yield found
+
+
+def plan(problem: Problem, target: Target, tile: Tile) -> Plan | None:
+    patch_h, patch_w = problem.patch(tile.height, tile.width)
+    in_cache = max(_MOST_FILTER_FLOATS // (BLOCK * problem.taps), 1)
+    fitting = min(_MOST_PATCH_FLOATS // (patch_h * patch_w), in_cache)
+    if not fitting:
+        return None
+    channels = min(1 << fitting.bit_length() - 1, problem.channels)
+    images, _, height, width = problem.y.shape
+    all_blocks = ceil_div(problem.filters, BLOCK)
+    blocks = min(all_blocks, _MOST_BLOCKS)
+    copies = images * problem.groups * ceil_div(all_blocks, blocks)
+    groups = copies * ceil_div(height, tile.height) * ceil_div(width, tile.width)
+
+    # Fewer than five chains of sums cannot keep two FMA units busy, and twelve may spill.
+    per_tap = {12: 24, 4: 4.6, 5: 5.2}.get(tile.columns, tile.columns)
+    multiplying = copies * blocks * height * ceil_div(width, tile.columns) * problem.taps * per_tap
+    cycles = (multiplying + groups * patch_h * patch_w / 2) * (
+        1 + target.compute_units / 2 / groups
+    )
+
+    x = problem.x
+    defines = problem.defines() | {"COLUMNS": tile.columns, "BLOCKS": blocks, "CHANNELS": channels}
+    defines |= {"TILE_H": tile.height, "TILE_W": tile.width, "THREADS": 1}
+    defines |= {"CHANNELS_LAST": x.strides[1] == 1, "UNIT_COLUMNS": x.strides[3] == 1}
+    return Plan("wide_vectors", tile, problem, "", defines, groups, cycles)

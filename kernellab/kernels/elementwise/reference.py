@@ -68,7 +68,8 @@ def special(name: str, operands: Sequence[Any]) -> Any:
     """kl.relu, kl.sigmoid or kl.fma, of NumPy arrays and Python numbers."""
     operands = [x if type(x) in (bool, int, float) else np.asanyarray(x) for x in operands]
     dtype = special_type(name, operands)
-    return _SPECIAL[name](*(np.asanyarray(x, dtype) for x in operands)).astype(dtype, copy=False)
+    result = _SPECIAL[name](*(np.asanyarray(x, dtype) for x in operands)).astype(dtype, copy=False)
+    return result if result.ndim else result[()]  # As a ufunc does.
 
 
 def _sigmoid(x: Any) -> Any:

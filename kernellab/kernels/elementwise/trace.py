@@ -22,7 +22,7 @@ def trace(function: Callable[..., Any], signature: Signature) -> Graph:
     for position, entry in enumerate(signature):
         if isinstance(entry, type) and issubclass(entry, np.generic):
             number = graph.add(Node(NUMBER, (), type(entry(0).item()), value=position))
-            arguments.append(TracedArray(graph, operations.cast(graph, number, entry)))
+            arguments.append(_computed(graph, operations.cast(graph, number, entry)))
         elif isinstance(entry, type):
             arguments.append(
                 TracedNumber(graph, graph.add(Node(NUMBER, (), entry, value=position)))
@@ -51,7 +51,12 @@ def apply_special(name: str, operands: Sequence[Any]) -> "TracedArray":
     """kl.relu, kl.sigmoid or kl.fma, of operands among which one is traced."""
     graph = next(filter(is_traced, operands)).graph
     numbers = [_number_of(graph, operand) for operand in operands]
-    return TracedArray(graph, operations.special(graph, name, numbers))
+    return _computed(graph, operations.special(graph, name, numbers))
+
+
+def _computed(graph: Builder, number: int) -> "TracedArray":
+    """Where a result has no axes, NumPy's arithmetic gives a scalar."""
+    return TracedArray(graph, number, is_scalar=not graph.nodes[number].shape)
 
 
 def _refusal(what: str) -> Callable[..., NoReturn]:
@@ -90,7 +95,7 @@ class _Traced:
             use = f".{method}" if method != "__call__" else f" with {next(iter(options))}="
             raise TypeError(f"a fused function cannot use numpy.{ufunc.__name__}{use}")
         operands = [_number_of(self.graph, each) for each in inputs]
-        result = TracedArray(self.graph, operations.apply_ufunc(self.graph, ufunc, operands))
+        result = _computed(self.graph, operations.apply_ufunc(self.graph, ufunc, operands))
         if out is None:
             return result
         if not isinstance(out, TracedArray) or out.is_argument:
@@ -111,9 +116,11 @@ class _Traced:
 
 
 class TracedArray(_Traced, NDArrayOperatorsMixin):
-    def __init__(self, graph: Builder, number: int, is_argument: bool = False) -> None:
+    def __init__(
+        self, graph: Builder, number: int, is_argument: bool = False, is_scalar: bool = False
+    ) -> None:
         super().__init__(graph, number)
-        self.is_argument = is_argument
+        self.is_argument, self.is_scalar = is_argument, is_scalar
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -133,13 +140,15 @@ class TracedArray(_Traced, NDArrayOperatorsMixin):
 
     def astype(self, dtype: Any, *, copy: bool = True) -> "TracedArray":
         number = operations.cast(self.graph, self.number, dtype)
-        return TracedArray(self.graph, number) if copy or number != self.number else self
+        if not copy and number == self.number:
+            return self
+        return TracedArray(self.graph, number, is_scalar=self.is_scalar)
 
     def copy(self) -> "TracedArray":
-        return TracedArray(self.graph, self.number)
+        return self.astype(self.dtype)
 
     def clip(self, *args: Any, **options: Any) -> "TracedArray":
-        return TracedArray(self.graph, _clip(self.graph, self, *args, **options))
+        return _computed(self.graph, _clip(self.graph, self, *args, **options))
 
     def __pow__(self, exponent: Any) -> Any:
         if type(exponent) is int and exponent == 2:
@@ -152,6 +161,19 @@ class TracedArray(_Traced, NDArrayOperatorsMixin):
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
         raise TypeError(f"a fused function cannot use ndarray.{name}")
+
+
+def _in_place_operator(name: str) -> Callable[..., Any]:
+    def method(self: TracedArray, other: Any) -> Any:
+        # A scalar cannot change, so Python is to make a new one, of whatever type and shape.
+        return NotImplemented if self.is_scalar else inherited(self, other)
+
+    inherited = getattr(NDArrayOperatorsMixin, name)
+    return method
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"):
+    setattr(TracedArray, f"__i{_name}__", _in_place_operator(f"__i{_name}__"))
 
 
 def _python_operator(name: str, reflected: bool = False) -> Callable[..., Any]:

@@ -27,7 +27,7 @@ CALLS = [
 
 
 def traced(function, *args):
-    return trace(function, [(a.shape, a.dtype) if hasattr(a, "shape") else type(a) for a in args])
+    return trace(function, [(a.shape, a.dtype) if type(a) is np.ndarray else type(a) for a in args])
 
 
 def run(graph, *args):

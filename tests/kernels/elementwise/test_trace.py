@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
+import kernellab as kl
 from tests.arrays import assert_same_bits
 from tests.kernels.elementwise.programs import programs, run, traced
 
@@ -100,3 +101,22 @@ def test_anything_else_is_a_type_error_that_names_it(function, words):
 def test_shapes_that_do_not_broadcast():
     with pytest.raises(ValueError, match="shape mismatch"):
         traced(lambda a, b: a + b, X, SMALL)
+
+
+def assert_like_numpy(function, *args):
+    (actual,) = run(traced(function, *args), *args)
+    assert_same_bits(actual, np.asarray(function(*args)))
+
+
+@pytest.mark.parametrize("other", [np.float32(3), np.float64(0.1), X])
+@pytest.mark.parametrize(
+    "make",
+    [lambda s: s, lambda s: s + 1, lambda s: s.astype("e"), lambda s: kl.fma(s, s, s)],
+)
+def test_an_in_place_operator_leaves_a_scalar_alone(make, other):
+    def function(s, other):
+        t = alias = make(s)
+        t *= other
+        return t + alias
+
+    assert_like_numpy(function, np.float32(2), other)

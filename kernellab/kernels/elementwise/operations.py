@@ -51,7 +51,14 @@ def apply_ufunc(graph: Builder, ufunc: np.ufunc, operands: Sequence[int]) -> int
     name = ufunc.__name__
     if name == MATMUL:
         return _matmul(graph, *operands)
-    if name not in UFUNCS:
+    if name == "power":
+        exponent = graph.nodes[operands[1]]
+        if exponent.operation != CONSTANT or exponent.value not in ("2", "2.0"):
+            raise TypeError(
+                "a fused function cannot use ** or numpy.power but for ** 2; "
+                "write x * x * x, or use numpy.sqrt"
+            )
+    elif name not in UFUNCS:
         raise TypeError(f"a fused function cannot use numpy.{name}")
     types = [graph.nodes[operand].dtype for operand in operands]
     types = [np.dtype(bool) if each is bool else each for each in types]
@@ -63,6 +70,8 @@ def apply_ufunc(graph: Builder, ufunc: np.ufunc, operands: Sequence[int]) -> int
             for operand, each in zip(operands, types, strict=True)
         ]
     *loop, result = ufunc.resolve_dtypes((*types, None))
+    if name == "power":
+        return _elementwise(graph, "square", operands[:1], loop[:1], result)
     return _elementwise(graph, name, operands, loop, result)
 
 

@@ -158,9 +158,11 @@ _ALONE = {function.__name__: Fused(function) for function in (relu, sigmoid, fma
 
 
 def _special(name: str, operands: Sequence[Any], out: Any) -> Any:
-    if out is None and any(map(is_traced, operands)):
-        return apply_special(name, operands)
-    if any(is_traced(each) or kind_of(each) != "NumPy" for each in (*operands, out)):
+    if isinstance(out, tuple | list) and len(out) == 1:
+        (out,) = out
+    if any(map(is_traced, (*operands, out))):
+        return apply_special(name, operands, out)
+    if any(kind_of(each) != "NumPy" for each in (*operands, out)):
         return _ALONE[name](*operands, out=out)
     # NumPy's own work, so that a function's __wrapped__ is a reference that no kernel touches.
     result = reference.special(name, operands)

@@ -1,5 +1,6 @@
 """Run ordinary NumPy code on stand-ins for its arguments, and record what it does."""
 
+import inspect
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -47,11 +48,28 @@ def is_traced(value: Any) -> bool:
     return isinstance(value, _Traced)
 
 
-def apply_special(name: str, operands: Sequence[Any]) -> "TracedArray":
-    """kl.relu, kl.sigmoid or kl.fma, of operands among which one is traced."""
-    graph = next(filter(is_traced, operands)).graph
+def apply_special(name: str, operands: Sequence[Any], out: Any) -> "TracedArray":
+    """kl.relu, kl.sigmoid or kl.fma, where an operand or `out` is traced."""
+    graph = next(filter(is_traced, (*operands, out))).graph
     numbers = [_number_of(graph, operand) for operand in operands]
-    return _computed(graph, operations.special(graph, name, numbers))
+    return _stored(_computed(graph, operations.special(graph, name, numbers)), out)
+
+
+def _stored(result: "TracedArray", out: Any) -> "TracedArray":
+    """The result, or `out` once it holds the result."""
+    if out is None:
+        return result
+    if not isinstance(out, TracedArray) or out.is_argument or out.is_scalar:
+        raise TypeError(
+            "a fused function cannot change its arguments, a scalar, or an array from outside"
+        )
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise TypeError(f"a result of type {result.dtype} does not fit an array of {out.dtype}")
+    graph = out.graph
+    stored = operations.cast(graph, _number_of(graph, result), out.dtype)
+    is_shaped = result.shape == out.shape
+    out.number = stored if is_shaped else operations.broadcast(graph, stored, out.shape)
+    return out
 
 
 def _computed(graph: Builder, number: int) -> "TracedArray":
@@ -87,7 +105,7 @@ class _Traced:
 
     __bool__ = _refusal("branch on a traced value; use numpy.where")
     __float__ = __int__ = __index__ = _refusal("turn a traced value into a Python number")
-    __array__ = _refusal("turn a traced value into a NumPy array")
+    __array__ = _refusal("turn a traced value into a NumPy array or scalar; astype changes a type")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         (out,) = options.pop("out", (None,))
@@ -95,24 +113,32 @@ class _Traced:
             use = f".{method}" if method != "__call__" else f" with {next(iter(options))}="
             raise TypeError(f"a fused function cannot use numpy.{ufunc.__name__}{use}")
         operands = [_number_of(self.graph, each) for each in inputs]
-        result = _computed(self.graph, operations.apply_ufunc(self.graph, ufunc, operands))
-        if out is None:
-            return result
-        if not isinstance(out, TracedArray) or out.is_argument:
-            raise TypeError("a fused function cannot change its arguments, or arrays from outside")
-        if not np.can_cast(result.dtype, out.dtype, "same_kind"):
-            raise TypeError(
-                f"{ufunc.__name__} gives {result.dtype}, which does not fit {out.dtype}"
-            )
-        stored = operations.cast(self.graph, result.number, out.dtype)
-        is_shaped = result.shape == out.shape
-        out.number = stored if is_shaped else operations.broadcast(self.graph, stored, out.shape)
-        return out
+        number = operations.apply_ufunc(self.graph, ufunc, operands)
+        return _stored(_computed(self.graph, number), out)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        name = f"numpy.{function.__name__}"
+        if function in _QUESTIONS:
+            return function(*map(_stand_in, args), **{k: _stand_in(v) for k, v in options.items()})
         if function not in _FUNCTIONS:
-            raise TypeError(f"a fused function cannot use numpy.{function.__name__}")
-        return TracedArray(self.graph, _FUNCTIONS[function](self.graph, *args, **options))
+            raise TypeError(f"a fused function cannot use {name}")
+        known = inspect.signature(_FUNCTIONS[function]).parameters
+        for option in options.keys() - known.keys():
+            raise TypeError(f"a fused function cannot use {name} with {option}=")
+        return _FUNCTIONS[function](self.graph, *args, **options)
+
+    def __copy__(self) -> Any:
+        return self.copy() if isinstance(self, TracedArray) else self
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.__copy__()
+
+
+def _stand_in(value: Any) -> Any:
+    """Zeros of a traced value's shape and type."""
+    if isinstance(value, TracedArray):
+        return np.broadcast_to(np.zeros((), value.dtype), value.shape)
+    return value.graph.nodes[value.number].dtype() if is_traced(value) else value
 
 
 class TracedArray(_Traced, NDArrayOperatorsMixin):
@@ -138,6 +164,13 @@ class TracedArray(_Traced, NDArrayOperatorsMixin):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return len(_stand_in(self))
+
     def astype(self, dtype: Any, *, copy: bool = True) -> "TracedArray":
         number = operations.cast(self.graph, self.number, dtype)
         if not copy and number == self.number:
@@ -147,13 +180,13 @@ class TracedArray(_Traced, NDArrayOperatorsMixin):
     def copy(self) -> "TracedArray":
         return self.astype(self.dtype)
 
-    def clip(self, *args: Any, **options: Any) -> "TracedArray":
-        return _computed(self.graph, _clip(self.graph, self, *args, **options))
+    def clip(self, *args: Any, **options: Any) -> Any:
+        return self.__array_function__(np.clip, (), (self, *args), options)
 
     def __pow__(self, exponent: Any) -> Any:
-        if type(exponent) is int and exponent == 2:
-            return np.square(self)
-        raise TypeError("a fused function cannot use ** but for ** 2; there is numpy.sqrt")
+        # The two differ in type for bool.
+        is_square = type(exponent) is int and exponent == 2
+        return np.square(self) if is_square else np.power(self, exponent)
 
     __getitem__ = __setitem__ = __iter__ = _refusal("index an array; pass the view as an argument")
 
@@ -205,10 +238,11 @@ for _name in _UFUNC_NAMES:
         setattr(TracedNumber, f"__r{_name}__", _python_operator(_name, reflected=True))
 
 
-def _where(graph: Builder, *operands: Any) -> int:
+def _where(graph: Builder, *operands: Any) -> TracedArray:
     if len(operands) != 3:
         raise TypeError("a fused function cannot use numpy.where without both choices")
-    return operations.where(graph, *(_number_of(graph, each) for each in operands))
+    numbers = [_number_of(graph, each) for each in operands]
+    return TracedArray(graph, operations.where(graph, *numbers))
 
 
 def _clip(
@@ -216,28 +250,41 @@ def _clip(
     a: Any,
     a_min: Any = None,
     a_max: Any = None,
+    out: Any = None,
     *,
     min: Any = None,
     max: Any = None,
-) -> int:
+) -> TracedArray:
     bounds = (min if a_min is None else a_min, max if a_max is None else a_max)
     low, high = (None if bound is None else _number_of(graph, bound) for bound in bounds)
-    return operations.clip(graph, _number_of(graph, a), low, high)
+    return _stored(_computed(graph, operations.clip(graph, _number_of(graph, a), low, high)), out)
 
 
-def _full_like(graph: Builder, a: Any, fill_value: Any, dtype: Any = None) -> int:
+def _full_like(graph: Builder, a: Any, fill_value: Any, dtype: Any = None) -> TracedArray:
     like = graph.nodes[_number_of(graph, a)]
     value = operations.cast(
         graph, _number_of(graph, fill_value), like.dtype if dtype is None else dtype
     )
-    return operations.broadcast(graph, value, like.shape)
+    return TracedArray(graph, operations.broadcast(graph, value, like.shape))
 
 
-_FUNCTIONS: dict[Any, Callable[..., int]] = {
+def _copy(graph: Builder, a: Any) -> TracedArray:
+    number = _number_of(graph, a)
+    return TracedArray(graph, operations.cast(graph, number, graph.nodes[number].dtype))
+
+
+def _astype(graph: Builder, x: Any, dtype: Any, *, copy: bool = True) -> TracedArray:
+    return (x if isinstance(x, TracedArray) else _copy(graph, x)).astype(dtype, copy=copy)
+
+
+_QUESTIONS = frozenset({np.shape, np.ndim, np.size, np.result_type})
+_FUNCTIONS: dict[Any, Callable[..., TracedArray]] = {
     np.where: _where,
     np.clip: _clip,
     np.full_like: _full_like,
     np.zeros_like: lambda graph, a, dtype=None: _full_like(graph, a, 0, dtype),
     np.ones_like: lambda graph, a, dtype=None: _full_like(graph, a, 1, dtype),
-    np.astype: lambda graph, x, dtype: operations.cast(graph, _number_of(graph, x), dtype),
+    np.empty_like: lambda graph, prototype, dtype=None: _full_like(graph, prototype, 0, dtype),
+    np.copy: _copy,
+    np.astype: _astype,
 }

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -87,6 +89,11 @@ def test_dead_nodes_go_and_common_ones_are_shared():
         (lambda x: x.sum(), "ndarray.sum"),
         (lambda x: x[0], "index an array"),
         (lambda x: x**3, r"\*\* 2"),
+        (lambda x: 2**x, "numpy.power"),
+        (lambda x: np.zeros_like(x, shape=2), "numpy.zeros_like with shape="),
+        (lambda x: x.clip(0, 1, dtype=float), "numpy.clip with dtype="),
+        (lambda x: np.float16(x), "astype"),
+        (lambda x: kl.relu(x, out=x), "change its arguments"),
         (lambda x: x + X, "ndarray from outside"),
         (lambda x: np.add(x, 1, out=x), "change its arguments"),
         (lambda x: x.astype(complex), "complex128"),
@@ -120,3 +127,29 @@ def test_an_in_place_operator_leaves_a_scalar_alone(make, other):
         return t + alias
 
     assert_like_numpy(function, np.float32(2), other)
+
+
+def through_temporaries(x):
+    y = alias = np.empty_like(x)
+    np.multiply(x, 0.3, out=y)
+    before = copy.deepcopy(y)
+    np.clip(y, -1, 7, out=y)
+    kl.relu(y, out=(y,))
+    y **= 2
+    return alias + before
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        through_temporaries,
+        lambda x: x**2.0,
+        lambda x: np.power(x, 2),
+        lambda x: np.power(x > 0, 2) + x.astype(np.int8) ** 2.0,
+        lambda x: x / len(x) + np.shape(x)[0] * np.ndim(x) - np.size(x, 0) * x.itemsize,
+        lambda x: np.astype(np.copy(x), np.result_type(x, np.float32), copy=False),
+    ],
+)
+def test_other_spellings(function, dtype):
+    assert_like_numpy(function, (X * 1.1).astype(dtype))

@@ -1,5 +1,6 @@
 """The operations that can be traced, with NumPy's own rules for their types and shapes."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,6 +30,19 @@ def checked_type(dtype: Any) -> np.dtype[Any]:
 
 def constant(graph: Builder, value: bool | int | float) -> int:
     return graph.add(Node(CONSTANT, (), type(value), value=repr(value)))
+
+
+def on_host(graph: Builder, name: str, *operands: int) -> int:
+    """Python's own arithmetic on Python numbers."""
+    nodes = [graph.nodes[operand] for operand in operands]
+    examples = [node.dtype(1) for node in nodes]
+    if name == "pow" and nodes[1].operation == CONSTANT and nodes[1].value.startswith("-"):
+        examples[1] = -examples[1]  # Which makes an integer's power a float.
+    return graph.add(Node(name, operands, type(python_function(name)(*examples))))
+
+
+def python_function(name: str) -> Any:
+    return {"min": min, "max": max}.get(name) or getattr(operator, f"__{name}__")
 
 
 def cast(graph: Builder, operand: int, dtype: Any) -> int:

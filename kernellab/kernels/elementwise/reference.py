@@ -3,7 +3,6 @@
 import ctypes
 import ctypes.util
 import functools
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -19,7 +18,7 @@ from kernellab.kernels.elementwise.graph import (
     Node,
 )
 from kernellab.kernels.elementwise.grouping import Step
-from kernellab.kernels.elementwise.operations import special_type
+from kernellab.kernels.elementwise.operations import python_function, special_type
 
 
 def given_values(graph: Graph, args: Sequence[Any]) -> dict[int, Any]:
@@ -40,7 +39,15 @@ def host_value(node: Node, values: Mapping[int, Any], args: Sequence[Any]) -> An
         return node.value == "True" if node.dtype is bool else node.dtype(node.value)
     if node.operation == CONVERT:
         return np.asarray(values[node.inputs[0]], node.dtype)
-    return getattr(operator, node.operation)(*(values[i] for i in node.inputs))
+    operands = [values[operand] for operand in node.inputs]
+    value = python_function(node.operation)(*operands)
+    if type(value) is not node.dtype:  # Only a power's type depends on the values.
+        base, exponent = operands
+        raise ValueError(
+            f"{base} to the power of {exponent} has type {type(value).__name__}, "
+            f"but a fused function needs {node.dtype.__name__} from numbers of these types"
+        )
+    return value
 
 
 def run_step(graph: Graph, step: Step, loaded: Sequence[Any]) -> list[Any]:

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -104,8 +103,17 @@ class _Traced:
         self.graph, self.number = graph, number
 
     __bool__ = _refusal("branch on a traced value; use numpy.where")
+    __hash__ = _refusal("look a traced value up in a set or a dict")
     __float__ = __int__ = __index__ = _refusal("turn a traced value into a Python number")
     __array__ = _refusal("turn a traced value into a NumPy array or scalar; astype changes a type")
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that isinstance takes the branch that it takes for the real value."""
+        dtype = self.graph.nodes[self.number].dtype
+        if type(self) is not TracedArray:
+            return dtype  # type: ignore[no-any-return]
+        return self.dtype.type if self.is_scalar else np.ndarray
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         (out,) = options.pop("out", (None,))
@@ -214,10 +222,8 @@ def _python_operator(name: str, reflected: bool = False) -> Callable[..., Any]:
         operands = (*others, self) if reflected else (self, *others)
         if any(isinstance(other, np.generic | np.ndarray | TracedArray) for other in others):
             return getattr(np, _UFUNC_NAMES[name])(*operands)
-        inputs = tuple(_number_of(self.graph, each) for each in operands)
-        examples = (self.graph.nodes[each].dtype(1) for each in inputs)
-        node = Node(name, inputs, type(getattr(operator, name)(*examples)))
-        return TracedNumber(self.graph, self.graph.add(node))
+        inputs = [_number_of(self.graph, each) for each in operands]
+        return TracedNumber(self.graph, operations.on_host(self.graph, name, *inputs))
 
     return method
 
@@ -225,16 +231,25 @@ def _python_operator(name: str, reflected: bool = False) -> Callable[..., Any]:
 class TracedNumber(_Traced):
     """A Python number. Arithmetic among these stays Python's, and is done on the host."""
 
+    __round__ = __trunc__ = _refusal("round a traced value")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_") or not (hasattr(int, name) or hasattr(float, name)):
+            raise AttributeError(f"a Python number has no attribute {name!r}")
+        raise TypeError(f"a fused function cannot use a number's {name}")
+
 
 _UFUNC_NAMES = {
-    **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide"},
+    **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power"},
     **{"floordiv": "floor_divide", "mod": "remainder", "neg": "negative", "abs": "absolute"},
+    **{"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "invert": "invert"},
+    **{"lshift": "left_shift", "rshift": "right_shift", "pos": "positive"},
     **{"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"},
     **{"eq": "equal", "ne": "not_equal"},
 }
 for _name in _UFUNC_NAMES:
     setattr(TracedNumber, f"__{_name}__", _python_operator(_name))
-    if hasattr(float, f"__r{_name}__"):
+    if hasattr(int, f"__r{_name}__"):
         setattr(TracedNumber, f"__r{_name}__", _python_operator(_name, reflected=True))
 
 

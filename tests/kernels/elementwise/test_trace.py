@@ -153,3 +153,45 @@ def through_temporaries(x):
 )
 def test_other_spellings(function, dtype):
     assert_like_numpy(function, (X * 1.1).astype(dtype))
+
+
+@pytest.mark.parametrize(
+    ("function", "number"),
+    [
+        (lambda x, s: x / (1 - 0.9**s), 3),
+        (lambda x, s: x * s**-0.5 + s**-1 + s**2, 5),
+        (lambda x, s: x * ((s > 0) & (s < 2)) + +s, 0.5),
+        (lambda x, s: s & x & ~s | (1 << s) ^ (s >> 1), 3),
+    ],
+)
+def test_arithmetic_on_numbers_is_pythons(function, number):
+    assert_like_numpy(function, SMALL, number)
+
+
+@pytest.mark.parametrize(("base", "exponent", "kind"), [(2, -1, "float"), (-1.0, 0.5, "complex")])
+def test_a_power_whose_type_depends_on_its_values(base, exponent, kind):
+    with pytest.raises(ValueError, match=f"has type {kind}"):
+        assert_like_numpy(lambda x, a, b: x * a**b, SMALL, base, exponent)
+
+
+@pytest.mark.parametrize("value", [2, 2.0, True, np.float32(2), np.array(2), X])
+def test_a_stand_in_is_an_instance_of_what_it_stands_for(value):
+    def function(x, value):
+        kinds = (bool, int, float, np.floating, np.ndarray)
+        answers = [np.isscalar(value), *(isinstance(value, kind) for kind in kinds)]
+        return x + sum(answer << place for place, answer in enumerate(answers))
+
+    assert_like_numpy(function, X, value)
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda x, s: x * (s in {1, 2}), "in a set or a dict"),
+        (lambda x, s: x * round(s), "round a traced value"),
+        (lambda x, s: x * s.bit_length(), "a number's bit_length"),
+    ],
+)
+def test_what_a_number_cannot_do(function, words):
+    with pytest.raises(TypeError, match=words):
+        traced(function, X, 1)

@@ -11,8 +11,12 @@ from kernellab.kernels.elementwise.graph import CONSTANT, CONVERT, MATMUL, Build
 from kernellab.kernels.gemm.public import RESULT_TYPES
 
 TYPES = frozenset(map(np.dtype, [*"?bhiqBHIQefd", ml_dtypes.bfloat16]))
-COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
-UFUNCS = COMPARISONS | {
+COMPARISONS = {
+    **{"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"},
+    **{"equal": "eq", "not_equal": "ne"},
+}
+"""NumPy's names, and Python's."""
+UFUNCS = frozenset(COMPARISONS) | {
     *("add", "subtract", "multiply", "divide", "floor_divide", "remainder"),
     *("negative", "positive", "absolute", "square", "sqrt", "exp", "log", "tanh"),
     *("minimum", "maximum"),
@@ -77,21 +81,38 @@ def apply_ufunc(graph: Builder, ufunc: np.ufunc, operands: Sequence[int]) -> int
     types = [graph.nodes[operand].dtype for operand in operands]
     types = [np.dtype(bool) if each is bool else each for each in types]
     is_exact = all(each is int or np.dtype(each).kind in "biu" for each in types)
-    if name in COMPARISONS and is_exact:
-        # NumPy compares int8 with 300 by value, so a Python integer must not be narrowed.
-        types = [
-            _widest_integer(graph.nodes[operand]) if each is int else each
-            for operand, each in zip(operands, types, strict=True)
-        ]
+    if name in COMPARISONS and is_exact and any(each is int for each in types):
+        return _compare_by_value(graph, name, operands)
     *loop, result = ufunc.resolve_dtypes((*types, None))
     if name == "power":
         return _elementwise(graph, "square", operands[:1], loop[:1], result)
     return _elementwise(graph, name, operands, loop, result)
 
 
-def _widest_integer(number: Node) -> np.dtype[Any]:
-    is_large = number.operation == CONSTANT and int(number.value) >= 2**63
-    return np.dtype(np.uint64 if is_large else np.int64)
+def _compare_by_value(graph: Builder, name: str, operands: Sequence[int]) -> int:
+    """NumPy compares int8 with 300, and any other Python integer, without narrowing it."""
+    arrays = [each for each in operands if isinstance(graph.nodes[each].dtype, np.dtype)]
+    if not arrays:
+        return cast(graph, on_host(graph, COMPARISONS[name], *operands), bool)
+    dtype = graph.nodes[arrays[0]].dtype
+    dtype = np.dtype(np.uint64 if dtype == np.uint64 else np.int64)
+    (number,) = set(operands) - set(arrays)
+    node, limits = graph.nodes[number], np.iinfo(dtype)
+    if node.operation == CONSTANT and limits.min <= int(node.value) <= limits.max:
+        return _elementwise(graph, name, operands, (dtype, dtype), bool)
+    held = _limited(graph, _limited(graph, number, "max", limits.min), "min", limits.max)
+    narrowed = [held if each == number else each for each in operands]
+    within = _elementwise(graph, name, narrowed, (dtype, dtype), bool)
+    if graph.nodes[arrays[0]].dtype.itemsize < dtype.itemsize:
+        return within  # No element reaches the limits.
+    # Every element is on the same side of a number beyond the limits.
+    ends = [number if each == number else held for each in operands]
+    beyond = on_host(graph, COMPARISONS[name], *ends)
+    return where(graph, on_host(graph, "eq", held, number), within, beyond)
+
+
+def _limited(graph: Builder, number: int, name: str, limit: int) -> int:
+    return on_host(graph, name, number, constant(graph, limit))
 
 
 def where(graph: Builder, condition: int, *choices: int) -> int:
@@ -115,17 +136,14 @@ def clip(graph: Builder, operand: int, low: int | None, high: int | None) -> int
     dtype = np.clip(_example(graph, operand), *examples).dtype
     result = cast(graph, operand, dtype)
     for name, bound in (("maximum", low), ("minimum", high)):
-        if bound is not None and not _is_no_bound(graph.nodes[bound], dtype, name):
-            result = _elementwise(graph, name, (result, bound), (dtype, dtype), dtype)
+        if bound is None:
+            continue
+        if graph.nodes[bound].dtype is int and dtype.kind in "iu":
+            # NumPy lets an integer bound lie beyond what the type can hold.
+            limit = np.iinfo(dtype).min if name == "maximum" else np.iinfo(dtype).max
+            bound = _limited(graph, bound, name[:3], limit)
+        result = _elementwise(graph, name, (result, bound), (dtype, dtype), dtype)
     return result
-
-
-def _is_no_bound(bound: Node, dtype: np.dtype[Any], name: str) -> bool:
-    """NumPy lets an integer bound lie beyond what the type can hold."""
-    if bound.operation != CONSTANT or bound.dtype is not int or dtype.kind not in "iu":
-        return False
-    limits, value = np.iinfo(dtype), int(bound.value)
-    return bool(value < limits.min if name == "maximum" else value > limits.max)
 
 
 def _example(graph: Builder, operand: int) -> Any:

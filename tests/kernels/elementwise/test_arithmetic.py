@@ -186,3 +186,18 @@ def test_nothing_is_contracted_unless_asked(device, dtype, bit):
     plain, fused = kl.fuse(lambda a, c: a * a - c), kl.fuse(lambda a, c: kl.fma(a, a, -c))
     assert set(kl.to_numpy(plain(a, c))) == {0}
     assert set(kl.to_numpy(fused(a, c))) == {2.0 ** (-2 * bit)}
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "int64", "uint64"])
+def test_an_integer_of_any_size_compares_and_clips_by_value(device, dtype):
+    @kl.fuse
+    def function(x, n):
+        signs = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+        pairs = ((x, n), (n, x), (x, 2**70), (-(2**70), x))
+        return [np.clip(x, -abs(n), abs(n)), *(sign(*pair) for sign in signs for pair in pairs)]
+
+    x = edges(np.dtype(dtype))
+    for n in (0, -1, 300, 2**63 - 1, 2**63, -(2**63), -(2**63) - 1, 2**64 - 1, 2**64):
+        actual = function(device.asarray(x), n)
+        for ours, numpys in zip(actual, function.__wrapped__(x, n), strict=True):
+            assert_same_values(ours, numpys)

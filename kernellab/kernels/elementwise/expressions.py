@@ -84,7 +84,10 @@ def literal(value: Any, dtype: DType) -> str:
         return str(whole) if abs(whole) < 2**31 else f"({value_type(dtype)}){whole % 2**64:#x}ul"
     if not math.isfinite(value := float(value)):
         return f"float_from_bits({int(np.float32(value).view(np.uint32)):#x})"
-    return repr(value) if dtype == np.float64 else f"{np.float32(value)!s}f"
+    if dtype == np.float64:
+        return repr(value)
+    # The fewest digits that name it. A scalar's str depends on NumPy's print options.
+    return f"{float(np.format_float_scientific(np.float32(value)))!r}f"
 
 
 def expression(node: Node, inputs: Sequence[str], types: Sequence[DType]) -> str:

@@ -201,3 +201,10 @@ def test_an_integer_of_any_size_compares_and_clips_by_value(device, dtype):
         actual = function(device.asarray(x), n)
         for ours, numpys in zip(actual, function.__wrapped__(x, n), strict=True):
             assert_same_values(ours, numpys)
+
+
+def test_print_options_do_not_change_a_constant(device):
+    x = np.ones(3, np.float32)
+    with np.printoptions(legacy="1.13"):
+        actual = kl.fuse(lambda x: x * 0.123456789)(device.asarray(x))
+    assert_same_values(actual, x * 0.123456789)

@@ -61,7 +61,7 @@ class Fused:
     def __call__(self, *args: Any, out: Any = None, **named: Any) -> Any:
         values = (*args, *named.values()) if named else args
         outs = () if out is None else out if isinstance(out, tuple | list) else (out,)
-        key = fingerprints(everything := (*values, *outs)), len(outs), *named
+        key = fingerprints(everything := (*values, *outs)), len(outs), out is None, *named
         repeat = self._repeats.get(key)
         if repeat and (returned := repeat(everything)) is not None:
             return returned
@@ -97,6 +97,9 @@ class Fused:
             names = self._names(len(values) - len(keywords), keywords)
             return names[places[at]] if at < len(places) else "out"
 
+        for at, place in enumerate(places):
+            if isinstance(values[place], np.matrix):
+                raise TypeError(f"{name_of(at)} is a numpy.matrix, whose * is not elementwise")
         return Site([*[values[place] for place in places], *outs], name_of)
 
     def _prepared(

@@ -41,8 +41,8 @@ def repeater(
             return None
         values = [*values, *[make() for make in makers]]
         addresses = [address(values[place]) for place in places]
-        for load, store, low, high, is_alike in clashes:
-            distance = addresses[store] - addresses[load]
+        for other, store, low, high, is_alike in clashes:
+            distance = addresses[store] - addresses[other]
             if low < distance < high and not (is_alike and distance == 0):
                 return None
         numbers = step.number_arguments(program.host_values(values)) if step.numbers else ()
@@ -55,9 +55,10 @@ def repeater(
 def _clashes(loads: list[View], stores: list[View]) -> list[tuple[int, int, int, int, bool]]:
     """For each pair, between which distances they overlap, and whether they can work in place."""
     found = []
-    for load, read in enumerate(loads):
-        for store, written in enumerate(stores, start=len(loads)):
-            (start, end), (low, high) = (v._replace(offset=0).extent() for v in (read, written))
-            is_alike = read[2:4] == written[2:4] and read.nbytes == written.nbytes
-            found.append((load, store, start - high, end - low, is_alike))
+    views = [*loads, *stores]
+    for store, written in enumerate(stores, start=len(loads)):
+        for other, view in enumerate(views[:store]):
+            (start, end), (low, high) = (v._replace(offset=0).extent() for v in (view, written))
+            is_alike = view[2:4] == written[2:4] and view.nbytes == written.nbytes
+            found.append((other, store, start - high, end - low, is_alike and other < len(loads)))
     return found

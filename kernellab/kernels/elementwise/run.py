@@ -1,6 +1,7 @@
 """Run a graph's steps on a device."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -49,6 +50,17 @@ def in_place_or_apart(device: Device, given: View, reads: Sequence[View]) -> boo
         or not (device.info.flat_addresses or view.memory is given.memory)
     ]
     return not device.overlaps(given, others)
+
+
+def _surely_overlap(device: Device, a: Any, b: Any) -> bool:
+    """Of views or NumPy arrays. Views with gaps may interleave, as x[::2] and x[1::2] do."""
+    if type(a) is not View or type(b) is not View:
+        return View not in (type(a), type(b)) and np.shares_memory(a, b)
+    if not (a.nbytes and b.nbytes):
+        return False
+    # A view with gaps is only known to hold its first element.
+    a, b = (v if v.span().nbytes == v.nbytes else v._replace(shape=(), strides=()) for v in (a, b))
+    return device.overlaps(a, [b])
 
 
 class Program:
@@ -106,9 +118,15 @@ class Program:
             return is_fusion and not device.overlaps(given, in_use)
 
         wanted = dict(zip(self.graph.outputs, outs, strict=True))
-        for number, out in wanted.items() if not is_one_launch else ():
-            if out is not None:  # None of them is written unless all will do.
-                site.out_view(out, nodes[number].shape, nodes[number].dtype)
+        if len(outs) > 1 or not is_one_launch:  # None of them is written unless all will do.
+            given = {
+                place: site.out_view(out, nodes[number].shape, nodes[number].dtype) or out
+                for place, (number, out) in enumerate(wanted.items())
+                if out is not None
+            }
+            for first, second in itertools.combinations(given, 2):
+                if _surely_overlap(device, given[first], given[second]):
+                    raise ValueError(f"out[{first}] and out[{second}] overlap")
         outputs = {}
         for step in self.steps:
             loads = [values[number] for number in step.arrays]

@@ -171,6 +171,21 @@ def test_outs_may_be_each_others_inputs(device):
             assert_same_bits(ours, numpys)
 
 
+@pytest.mark.parametrize("is_on_host", [False, True])
+def test_outs_may_interleave_but_not_overlap(device, is_on_host):
+    both = kl.fuse(lambda x: (x + 1, x + 2))
+    x, room = (
+        device.asarray(np.zeros(4)),
+        np.zeros(8) if is_on_host else device.asarray(np.zeros(8)),
+    )
+    both(x, out=(room[:4], room[4:]))
+    both(x, out=(room[::2], room[1::2]))
+    for outs in ((room[:4], room[:4]), (room[:4], room[2:6]), (room[::2], room[::2])):
+        with pytest.raises(ValueError, match=r"out\[0\] and out\[1\] overlap"):
+            both(x, out=outs)
+    assert kl.to_numpy(room).tolist() == [1, 2] * 4
+
+
 def test_in_place_takes_one_launch(device):
     x = device.asarray(np.ones(50, np.float32))
     with device.logged_launches() as launches:
@@ -274,6 +289,7 @@ def test_an_arguments_name_stays_text(device):
         (lambda x: add(x, x.astype(complex)), TypeError, "b has type complex128"),
         (lambda x: add(x, None), TypeError, "b: an array of Python objects"),
         (lambda x: add(x, "1"), TypeError, "b has type <U1"),
+        (lambda x: add(x, x[None].view(np.matrix)), TypeError, "b is a numpy.matrix"),
         (lambda x: add(x, x[:2]), ValueError, "shape mismatch"),
         (lambda x: add(x, x, out=x[:2]), ValueError, r"out has shape \(2,\)"),
         (lambda x: add(x, x, out=(x, x)), ValueError, "out has 2 arrays"),

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -83,6 +83,11 @@ def _refusal(what: str) -> Callable[..., NoReturn]:
     return refuse
 
 
+def _refuse_options(name: str, options: Iterable[str]) -> None:
+    for option in options:
+        raise TypeError(f"a fused function cannot use {name} with {option}=")
+
+
 def _number_of(graph: Builder, value: Any) -> int:
     if isinstance(value, _Traced):
         if value.graph is not graph:
@@ -131,8 +136,7 @@ class _Traced:
         if function not in _FUNCTIONS:
             raise TypeError(f"a fused function cannot use {name}")
         known = inspect.signature(_FUNCTIONS[function]).parameters
-        for option in options.keys() - known.keys():
-            raise TypeError(f"a fused function cannot use {name} with {option}=")
+        _refuse_options(name, [option for option in options if option not in known])
         return _FUNCTIONS[function](self.graph, *args, **options)
 
     def __copy__(self) -> Any:
@@ -179,13 +183,15 @@ class TracedArray(_Traced, NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return len(_stand_in(self))
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> "TracedArray":
+    def astype(self, dtype: Any, *, copy: bool = True, **options: Any) -> "TracedArray":
+        _refuse_options("ndarray.astype", options)
         number = operations.cast(self.graph, self.number, dtype)
         if not copy and number == self.number:
             return self
         return TracedArray(self.graph, number, is_scalar=self.is_scalar)
 
-    def copy(self) -> "TracedArray":
+    def copy(self, **options: Any) -> "TracedArray":
+        _refuse_options("ndarray.copy", options)
         return self.astype(self.dtype)
 
     def clip(self, *args: Any, **options: Any) -> Any:

@@ -92,6 +92,8 @@ def test_dead_nodes_go_and_common_ones_are_shared():
         (lambda x: 2**x, "numpy.power"),
         (lambda x: np.zeros_like(x, shape=2), "numpy.zeros_like with shape="),
         (lambda x: x.clip(0, 1, dtype=float), "numpy.clip with dtype="),
+        (lambda x: x.astype(int, casting="safe"), "ndarray.astype with casting="),
+        (lambda x: x.copy(order="F"), "ndarray.copy with order="),
         (lambda x: np.float16(x), "astype"),
         (lambda x: kl.relu(x, out=x), "change its arguments"),
         (lambda x: x + X, "ndarray from outside"),

@@ -18,7 +18,7 @@ def repeater(
     """From a finished call: its views and scalars, what they were made from, and what it gave."""
     device, graph, step = program.device, program.graph, program.steps[0]
     arrays = [value for value, view in zip(values, operands, strict=False) if type(view) is View]
-    library = library_of([*arrays, *results])
+    library = library_of([*arrays, *results, *values[len(operands) :]])  # An out may be None.
     if not library or len(program.steps) > 1 or not isinstance(step, Fusion) or step.is_empty:
         return None
     places = [graph.nodes[number].value for number in step.arrays]

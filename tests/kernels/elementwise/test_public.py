@@ -186,6 +186,14 @@ def test_outs_may_interleave_but_not_overlap(device, is_on_host):
     assert kl.to_numpy(room).tolist() == [1, 2] * 4
 
 
+def test_none_among_the_outs_asks_for_a_new_array(device):
+    both = kl.fuse(lambda x: (x + 1, x + 2))
+    x, out = device.asarray(np.zeros(4)), device.asarray(np.zeros(4))
+    for _ in range(2):
+        new, given = both(x, out=(None, out))
+        assert given is out and kl.to_numpy(new).tolist() == [1] * 4
+
+
 def test_in_place_takes_one_launch(device):
     x = device.asarray(np.ones(50, np.float32))
     with device.logged_launches() as launches:

@@ -61,7 +61,7 @@ class Fused:
     def __call__(self, *args: Any, out: Any = None, **named: Any) -> Any:
         values = (*args, *named.values()) if named else args
         outs = () if out is None else out if isinstance(out, tuple | list) else (out,)
-        key = fingerprints(everything := (*values, *outs)), len(outs), *named
+        key = fingerprints(everything := (*values, *outs)), len(outs), out is None, *named
         repeat = self._repeats.get(key)
         if repeat and (returned := repeat(everything)) is not None:
             return returned
@@ -97,6 +97,9 @@ class Fused:
             names = self._names(len(values) - len(keywords), keywords)
             return names[places[at]] if at < len(places) else "out"
 
+        for at, place in enumerate(places):
+            if isinstance(values[place], np.matrix):
+                raise TypeError(f"{name_of(at)} is a numpy.matrix, whose * is not elementwise")
         return Site([*[values[place] for place in places], *outs], name_of)
 
     def _prepared(
@@ -158,9 +161,11 @@ _ALONE = {function.__name__: Fused(function) for function in (relu, sigmoid, fma
 
 
 def _special(name: str, operands: Sequence[Any], out: Any) -> Any:
-    if out is None and any(map(is_traced, operands)):
-        return apply_special(name, operands)
-    if any(is_traced(each) or kind_of(each) != "NumPy" for each in (*operands, out)):
+    if isinstance(out, tuple | list) and len(out) == 1:
+        (out,) = out
+    if any(map(is_traced, (*operands, out))):
+        return apply_special(name, operands, out)
+    if any(kind_of(each) != "NumPy" for each in (*operands, out)):
         return _ALONE[name](*operands, out=out)
     # NumPy's own work, so that a function's __wrapped__ is a reference that no kernel touches.
     result = reference.special(name, operands)

@@ -69,10 +69,10 @@ def install_for_this_machine(session: nox.Session, *extras: str) -> Path:
 def every_portable_kernel() -> dict[str, str]:
     """Makes the tests fail unless each of these kernels really ran."""
     texts = [path.read_text() for path in (ROOT / "kernellab").rglob("*.cl")]
+    if cuda_extra():  # Such a machine may have no OpenCL, and has no CPU runtime from us.
+        texts = [text for text in texts if "for OpenCL alone" not in text]
     names = {name for text in texts for name in re.findall(r"^KERNEL .*?void (\w+)", text, re.M)}
     names.remove("square_halves")  # It needs cl_khr_fp16.
-    if cuda_extra():
-        names.remove("row_panels")  # It needs a CPU runtime.
     return {"KERNELLAB_TEST_MUST_RUN": " ".join([*names, "fused"])}
 
 

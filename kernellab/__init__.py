@@ -18,6 +18,8 @@ __all__ = [
     "sigmoid",
     "split",
     "to_numpy",
+    "tune",
+    "tuning",
 ]
 
 # Loaded on first use, so that importing kernellab costs nothing and needs no runtime.
@@ -35,6 +37,8 @@ _HOMES = {
     "sigmoid": "kernels.elementwise.public",
     "split": "kernels.concat.public",
     "to_numpy": "devices.operands",
+    "tune": "measure.tune",
+    "tuning": "measure.tuning",
 }
 
 if TYPE_CHECKING:
@@ -46,6 +50,8 @@ if TYPE_CHECKING:
     from kernellab.kernels.elementwise.public import fma, fuse, relu, sigmoid
     from kernellab.kernels.gemm.public import matmul
     from kernellab.measure.compare import compare
+    from kernellab.measure.tune import tune
+    from kernellab.measure.tuning import tuning
     from kernellab.measure.variant import Variant
 
 

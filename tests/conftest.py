@@ -21,6 +21,13 @@ settings.load_profile("seeded")
 _launched = set()
 
 
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """The folder for what searches remember. Compiled kernels stay in the usual one."""
+    monkeypatch.setattr("kernellab.measure.tuning_record.cache_folder", lambda: tmp_path)
+    return tmp_path / "tuning"
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--exact-allocations",
@@ -35,13 +42,13 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    launch = Kernel.__call__
+    launch = Kernel._admit
 
     def noted(kernel, *args):
         launch(kernel, *args)
         _launched.add(kernel.name)
 
-    Kernel.__call__ = noted
+    Kernel._admit = noted
     if config.getoption("--exact-allocations"):
         import cupy
 

@@ -15,6 +15,9 @@ from kernellab.devices.resources import from_ptxas_log
 from kernellab.devices.view import dense_strides
 from kernellab.kernels.concat.launch import Layout, Target
 from kernellab.kernels.concat.plan import plan
+from kernellab.kernels.conv import plan as conv
+from kernellab.kernels.conv import problem as conv_problem
+from kernellab.kernels.conv.run import file_of
 from kernellab.kernels.elementwise import generate
 from kernellab.kernels.elementwise.grouping import Policy
 from kernellab.kernels.elementwise.plan import Style
@@ -23,6 +26,7 @@ from kernellab.kernels.elementwise.trace import trace
 from kernellab.kernels.gemm import plan as gemm
 from kernellab.kernels.gemm import portable, tensor_cores
 from kernellab.kernels.gemm.problem import TENSOR_TYPES
+from tests.kernels.conv.layers import problem_of as conv_problem_of
 from tests.kernels.gemm.problems import AMPERE, HOPPER, problem
 
 pytestmark = pytest.mark.nvrtc
@@ -63,7 +67,24 @@ def gemm_builds(target):
                     yield f"kernels/gemm/{rung}.{suffix}", rung, planned.defines
 
 
+def conv_builds(architecture):
+    instructions = (HOPPER if architecture == "sm_90a" else AMPERE).instructions
+    target = conv_problem.Target(132, shared_bytes=163 << 10, instructions=instructions)
+    for x, w, stride, groups in (
+        ((8, 64, 100, 100), (32, 64, 3, 3), 1, 1),
+        ((8, 3, 99, 99), (64, 3, 7, 7), 2, 1),
+        ((8, 256, 28, 28), (128, 256, 1, 1), 1, 1),
+        ((8, 96, 56, 56), (96, 1, 3, 3), 1, 96),
+    ):
+        for is_half in (False, True):
+            layer = conv_problem_of(x, w, is_half, stride, groups)
+            found = conv.default(layer, target)
+            yield file_of(found.route), found.route, found.defines
+    yield "kernels/conv/padded.cl", "padded", {"CHANNELS": 4}
+
+
 def builds(architecture):
+    yield from conv_builds(architecture)
     yield from concat_builds()
     yield from gemm_builds(HOPPER if architecture == "sm_90a" else AMPERE)
     yield "measure/closeness.cl", "largest_error", {"ACTUAL": "float16", "EXPECTED": "float64"}
@@ -79,7 +100,9 @@ def builds(architecture):
 def kernels_in(path):
     return set(
         re.findall(
-            r"^KERNEL .*?(\w+)\((?:$|ARRAY|PRODUCT|GRID|u\d\d )", path.read_text(), re.MULTILINE
+            r"^KERNEL .*?(\w+)\((?:$|ARRAY|PRODUCT|GRID|CONVOLUTION|u\d\d )",
+            path.read_text(),
+            re.MULTILINE,
         )
     )
 
@@ -100,8 +123,9 @@ def test_every_kernel_compiles_and_only_the_planted_one_spills(architecture):
         assert spills_by_design or resources.local_bytes == 0, (name, defines)
         seen.add(name)
     files = [*PACKAGE.rglob("*.cl"), *PACKAGE.rglob("*.cu")]
-    elsewhere = {"square_halves", "row_panels"}  # These are OpenCL's.
-    elsewhere |= set() if architecture == "sm_90a" else set(tensor_cores.HOPPER_RUNGS)
+    files = [file for file in files if "for OpenCL alone" not in file.read_text()]
+    elsewhere = {"square_halves"}
+    elsewhere |= set() if architecture == "sm_90a" else {*tensor_cores.HOPPER_RUNGS, "im2col"}
     assert seen == set().union(*map(kernels_in, files)) - elsewhere
 
 

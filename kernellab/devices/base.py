@@ -44,6 +44,9 @@ class Info:
     has_float64: bool = True
     instructions: frozenset[str] = frozenset()
     """Which of "mma.sync" (with cp.async) and "wgmma" (with TMA and clusters) it has."""
+    has_images: bool = False
+    reads_half_images: bool = False
+    """As half4, with no way through float4."""
     has_timer: bool = True
     pci_address: str | None = None
 
@@ -58,16 +61,23 @@ class Kernel(ABC):
         self._resources: dict[int, Resources] = {}
 
     def __call__(self, groups: int, threads: int, *args: Any) -> None:
+        if not 0 < groups < 2**31:
+            raise ValueError(f"{self.name} cannot be launched with {groups} work-groups")
+        self._admit(threads)
+        self._launch(groups, threads, args)
+
+    def _admit(self, threads: int) -> None:
         if threads > self.max_threads:
             raise Unavailable(
                 f"a work-group of {threads} is more than the {self.max_threads} that "
                 f"{self.name} allows on {self.device.info.name}"
             )
-        if not 0 < groups < 2**31:
-            raise ValueError(f"{self.name} cannot be launched with {groups} work-groups")
         if self.device.launch_log is not None:
             self.device.launch_log.append((self, threads))
-        self._launch(groups, threads, args)
+
+    def over(self, items: Shape, local: Shape | None, *args: Any) -> None:
+        """Launch at least these work-items. With no local size, the driver groups them."""
+        raise Unavailable("a launch in several dimensions needs OpenCL")
 
     def bound(
         self, groups: int, threads: int, arrays: int, numbers: int, rest: Sequence[np.generic]
@@ -236,6 +246,13 @@ class Device(ABC):
     def log_library_call(self, name: str) -> None:
         if self.launch_log is not None:
             self.launch_log.append((LibraryCall(self, name, 0), 0))
+
+    def image(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        """A kernel argument: a (depth, height, width) image, with four floats to a pixel."""
+        raise Unavailable(f"{self.name} has no OpenCL images")
+
+    def fill_image(self, image: Any, pixels: View) -> None:
+        raise Unavailable(f"{self.name} has no OpenCL images")
 
     def tensor_map(self, view: View, box: Shape | Windows) -> bytes:
         """Describe a view to the copy engine, which moves it in boxes of this shape."""

@@ -142,7 +142,11 @@ class CudaDevice(Device):
         self.threads_per_unit: int = facts["maxThreadsPerMultiProcessor"]
 
     def is_current(self) -> bool:
-        return bool(runtime.getDevice() == self.index)
+        if runtime.getDevice() != self.index:
+            return False
+        if not driver.ctxGetCurrent():  # A new thread, which the driver's own calls would refuse.
+            runtime.setDevice(self.index)
+        return True
 
     def activate(self) -> AbstractContextManager[Any]:
         return _ALREADY_CURRENT if self.is_current() else cupy.cuda.Device(self.index)

@@ -51,6 +51,15 @@ def _choose(name: str) -> Device:
     raise NoDevice("\n".join([headline, *problems]))
 
 
+def through_opencl(chosen: Device) -> Device | None:
+    """The same hardware as an OpenCL device, if a runtime offers it."""
+    if chosen.id.startswith("opencl"):
+        return chosen
+    working = (finding.device for finding in _try_back_end("opencl") if finding.device)
+    address = (chosen.info.pci_address or "unknown").upper()
+    return next((each for each in working if each.info.pci_address == address), None)
+
+
 def survey() -> list[Finding]:
     """Try every device, best first."""
     return [finding for back_end in _BACK_ENDS for finding in _try_back_end(back_end)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -21,10 +22,15 @@ from kernellab.devices.icd import all_runtimes_visible
 from kernellab.devices.opencl_build import build_program
 from kernellab.devices.resources import Resources, from_ptxas_log, ptx_body
 from kernellab.devices.source import Source
-from kernellab.devices.view import View, byte_view
+from kernellab.devices.view import Shape, View, byte_view
 
 # Up to here an upload takes a private copy, and so need not wait for the queue.
 _UNBLOCKED_UPLOAD_BYTES = 1 << 16
+_REFUSED_GROUP = (
+    cl.status_code.INVALID_WORK_GROUP_SIZE,
+    cl.status_code.INVALID_WORK_ITEM_SIZE,
+    cl.status_code.OUT_OF_RESOURCES,
+)
 _devices_by_queue: dict[int, "OpenCLDevice"] = {}
 
 
@@ -85,20 +91,28 @@ class OpenCLKernel(Kernel):
         fact = getattr(cl.kernel_work_group_info, name)
         return int(self._kernel.get_work_group_info(fact, self.device.queue.device))
 
+    def over(self, items: Shape, local: Shape | None, *args: Any) -> None:
+        threads = math.prod(local or ())
+        self._admit(threads)
+        if local:
+            items = tuple(ceil_div(n, size) * size for n, size in zip(items, local, strict=True))
+        self._enqueue(items, local, args)
+
     def _launch(self, groups: int, threads: int, args: tuple[Any, ...]) -> None:
+        self._enqueue((groups * threads,), (threads,), args)
+
+    def _enqueue(self, items: Shape, local: Shape | None, args: tuple[Any, ...]) -> None:
         with self._arguments_in_use:
             for position, argument in enumerate(args):
                 self._kernel.set_arg(position, argument)
             try:
-                cl.enqueue_nd_range_kernel(
-                    self.device.queue, self._kernel, (groups * threads,), (threads,)
-                )
+                cl.enqueue_nd_range_kernel(self.device.queue, self._kernel, items, local)
             except cl.Error as error:
-                codes = cl.status_code
-                if error.code not in (codes.INVALID_WORK_GROUP_SIZE, codes.OUT_OF_RESOURCES):
+                if error.code not in _REFUSED_GROUP:
                     raise
+                size = " × ".join(map(str, local or ["its own choice"]))
                 raise Unavailable(
-                    f"{self.device.name} refuses a work-group of {threads} for {self.name}: {error}"
+                    f"{self.device.name} refuses a work-group of {size} for {self.name}: {error}"
                 ) from None
 
     def _read_resources(self, threads: int) -> Resources:
@@ -248,6 +262,21 @@ class OpenCLDevice(Device):
             return view.memory.int_ptr, 0
         return parent.int_ptr, view.memory.get_info(cl.mem_info.OFFSET)
 
+    def image(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        if not self.info.has_images:
+            return super().image(shape, dtype)
+        kind = cl.channel_type.HALF_FLOAT if dtype == np.float16 else cl.channel_type.FLOAT
+        layout = cl.ImageFormat(cl.channel_order.RGBA, kind)
+        size = (*shape[:0:-1], max(shape[0], 2))  # One layer would make it two-dimensional.
+        try:
+            return cl.create_image(self.queue.context, cl.mem_flags.READ_ONLY, layout, size)
+        except cl.Error as error:
+            raise Unavailable(f"{self.name} has no {dtype} image of {shape}: {error}") from None
+
+    def fill_image(self, image: Any, pixels: View) -> None:
+        place = {"offset": pixels.offset, "origin": (0, 0, 0), "region": pixels.shape[2::-1]}
+        cl.enqueue_copy(self.queue, image, pixels.memory, **place)
+
     def compile(self, source: Source, name: str) -> Kernel:
         return OpenCLKernel(self, source, name)
 
@@ -301,6 +330,8 @@ def _read_info(queue: Any) -> Info:
         flat_addresses=False,
         grid_constant=False,
         has_float64="cl_khr_fp64" in device.extensions,
+        has_images=bool(device.image_support),
+        reads_half_images="cl_khr_fp16" in device.extensions and not is_cpu,
         has_timer=bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE),
         pci_address=_nvidia_pci_address(device),
     )

@@ -38,6 +38,7 @@ def encode(address: int, shape: Shape, strides: Shape, box: Shape | Windows) -> 
     def fastest_first(kind: Any, values: Sequence[int]) -> Any:
         return (kind * len(values))(*reversed(values))
 
+    steps: Shape
     if isinstance(box, Windows):
         function, steps = _driver().cuTensorMapEncodeIm2col, (1, *box.stride, 1)
         corners = [fastest_first(ctypes.c_int, corner) for corner in (box.first, box.last)]

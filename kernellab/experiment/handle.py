@@ -71,6 +71,14 @@ class Experiment:
         self._comparisons[case] = compare(*args, **defaults | options)
         return self._comparisons[case]
 
+    def published(self, *prefix: str) -> dict[str, float]:
+        """The figures of data/<name>_published.csv whose names start with these words."""
+        start = " ".join([*prefix, ""])
+        rows = (
+            row for row in read_data(f"{self._name}_published") if row["figure"].startswith(start)
+        )
+        return {row["figure"].removeprefix(start): float(row["value"]) for row in rows}
+
     def claim(
         self,
         text: str,

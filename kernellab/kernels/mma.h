@@ -10,6 +10,11 @@ INLINE void start_copy(u32 to, const void* from, u32 bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(to), "l"(from), "r"(bytes) : "memory");
 }
 
+INLINE void start_copy_or_zeros(u32 to, const void* from, bool zeros) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }"
+               :: "r"(to), "l"(from), "r"((int)zeros) : "memory");
+}
+
 INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Until all but the last `pending` commits have landed.

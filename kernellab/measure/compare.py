@@ -62,10 +62,10 @@ def compare(
         instructions: Regular expressions to count in the kernels' PTX, by label.
         seed: Seeds the order of the rounds and the bootstrap.
     """
-    _check_arguments(variants, args, cache)
+    check_arguments(variants, args, cache)
     optional = {"nbytes": nbytes, "flops": flops, "rtol": rtol, "atol": atol, "band": band}
     optional["peak_gflops"] = peak_gflops
-    _check_numbers(budget=budget, seed=seed, **{k: v for k, v in optional.items() if v is not None})
+    check_numbers(budget=budget, seed=seed, **{k: v for k, v in optional.items() if v is not None})
     homes = (device_of(array) for _, array in arrays_in(args, "args"))
     place = discovery.device(device or next(filter(None, homes), None))
     if band is None:
@@ -84,7 +84,7 @@ def compare(
                     variant if isinstance(variant, Variant) else Variant(variant)
                 )
             except Exception as error:
-                rows[name] = _refused(name, error)
+                rows[name] = refused(name, error)
                 continue
             facts: dict[str, Any] = {"first_call_us": checked.first_call_us}
             if closeness := checked.closeness:
@@ -109,7 +109,7 @@ def compare(
         elif flops and entries:
             arithmetic = "FMA rate", flops / fma_flops_per_us(place)
 
-    rows |= {entry.name: _refused(entry.name, entry.error) for entry in entries if entry.error}
+    rows |= {entry.name: refused(entry.name, entry.error) for entry in entries if entry.error}
     samples = [
         Sample(entry.name, metric, number, us)
         for entry in entries
@@ -131,7 +131,7 @@ def compare(
     return Comparison(list(rows.values()), samples, outcome.clocks, conditions)
 
 
-def _refused(name: str, error: Exception) -> Row:
+def refused(name: str, error: Exception) -> Row:
     if isinstance(error, WrongResult):
         return Row(name, "wrong", str(error))
     if isinstance(error, Unavailable):
@@ -139,7 +139,7 @@ def _refused(name: str, error: Exception) -> Row:
     return Row(name, "failed", f"{type(error).__name__}: {error}")
 
 
-def _check_arguments(variants: Any, args: Any, cache: str) -> None:
+def check_arguments(variants: Any, args: Any, cache: str) -> None:
     if not isinstance(variants, Mapping):
         raise TypeError("variants must be a dict of callables by name")
     if not variants:
@@ -155,7 +155,7 @@ def _check_arguments(variants: Any, args: Any, cache: str) -> None:
         raise ValueError(f"cache must be 'cold' or 'warm', not {cache!r}")
 
 
-def _check_numbers(**numbers: Any) -> None:
+def check_numbers(**numbers: Any) -> None:
     for name, value in numbers.items():
         if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
             raise ValueError(f"{name} must be a finite number, zero or more, not {value!r}")

@@ -41,6 +41,28 @@ def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
     return value
 
 
+def copy_of(array: Any) -> Any:
+    """With the same strides and alignment."""
+    device, is_tensor = device_of(array), kind_of(array) == "PyTorch"
+    if is_tensor:
+        whole = array.untyped_storage().clone()
+        return (
+            array.detach()
+            .new_empty(0)
+            .set_(whole, array.storage_offset(), array.shape, array.stride())
+        )
+    if device is None:
+        return array.copy(order="K")
+    view = view_of(device, array)
+    if not view.nbytes:
+        return array
+    span, skipped = view.span(), view.extent()[0] % 16
+    room = device.empty((skipped + span.nbytes,), np.uint8)
+    device.copy(span._replace(memory=room.memory, offset=room.offset + skipped), span)
+    first = room.offset + skipped + view.offset - span.offset
+    return device.array(view._replace(memory=room.memory, offset=first))
+
+
 class Inputs:
     def __init__(self, device: Device, args: tuple[Any, ...]) -> None:
         self.args = args

@@ -34,6 +34,9 @@ class Entry:
     samples: dict[str, dict[int, list[float]]] = field(default_factory=dict)
     """Microseconds by metric and round."""
 
+    def median_us(self, metric: str) -> float:
+        return statistics.median(map(statistics.median, self.samples[metric].values()))
+
     def is_settled(self, band: float) -> bool:
         # A quarter of the band on each side leaves room for a ratio of two such medians.
         return all(

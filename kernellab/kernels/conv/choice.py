@@ -1,8 +1,103 @@
+"""Which plan a call runs: an earlier search's winner if there is one, else the default."""
+
 import functools
-from kernellab.kernels.conv.plan import default
-from kernellab.kernels.conv.run import bind, target_of
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernellab.devices import source
+from kernellab.devices.base import Device
+from kernellab.devices.view import View
+from kernellab.kernels.conv import plan
+from kernellab.kernels.conv.problem import Plan, Problem, Tensor
+from kernellab.kernels.conv.run import Convolve, as_view, bind, file_of, target_of
+from kernellab.measure.tuning import is_tuning, key_of
+from kernellab.measure.tuning_record import Record
+
+_MOST_REMEMBERED = 1024
+_chosen: dict[tuple[Device, Problem], Convolve] = {}
+_searched: set[tuple[Device, Problem]] = set()
 
 
-@functools.cache
-def chosen(device, problem):
-    return bind(device, problem, default(problem, target_of(device)))
+def chosen(device: Device, problem: Problem) -> Convolve:
+    call = device, problem
+    must_search = is_tuning() and call not in _searched
+    found = _chosen.get(call)
+    if found is None or must_search:
+        if len(_chosen) >= _MOST_REMEMBERED:
+            _chosen.clear()
+            _searched.clear()
+        found = _chosen[call] = bind(*call, (_search if must_search else _recall)(*call))
+        _searched.update([call] * must_search)
+    return found
+
+
+def _record(device: Device, problem: Problem) -> Record:
+    routes = plan.routes(problem, target_of(device))
+    texts = [source.load(file_of(route)).text for route in routes]
+    return Record(key_of(device, "conv2d", texts, problem))
+
+
+def _recall(device: Device, problem: Problem) -> Plan:
+    target, best = target_of(device), _record(device, problem).read().best
+    winner = best and plan.candidates(problem, target).get(best)
+    return winner or plan.default(problem, target)
+
+
+def _search(device: Device, problem: Problem) -> Plan:
+    """On seeded random data in the same layout, since the caller's may be zeros, or in use."""
+    from kernellab.measure.search import Search
+
+    plans = plan.candidates(problem, target_of(device))
+    with device.activate(), _record(device, problem).held() as record:
+        checking = functools.cache(functools.partial(_checking, device, problem))
+        builders = {
+            name: functools.partial(lambda p: checking()(p), p) for name, p in plans.items()
+        }
+        return plans[Search(device, record, prepare=checking).best_of(builders)]
+
+
+def _checking(device: Device, problem: Problem) -> Callable[[Plan], tuple[Any, bool]]:
+    """The reference is the plainest kernel, which the tests hold to float64."""
+    from kernellab.measure.check import Checker
+    from kernellab.measure.closeness import Tolerance
+    from kernellab.measure.variant import Case, Variant
+
+    rng, dtype = np.random.default_rng(0), np.dtype("e" if problem.is_half else "f")
+    shifts = Tensor.dense(problem.w.shape[:1])
+    x, w, bias, y = (
+        _random(device, each, dtype, rng) for each in (*problem[:2], shifts, problem.y)
+    )
+
+    def variant(found: Plan) -> Variant:
+        convolve, result = bind(device, problem, found), device.array(y)
+
+        def call(*_: Any) -> Any:
+            convolve(x, w, bias, y)
+            return result
+
+        return Variant(call)
+
+    plainest = variant(plan.plainest(problem, target_of(device)))
+    terms = problem.channels * problem.taps
+    # Two orders of summing differ like a random walk, and the sums themselves grow like one.
+    tolerance = Tolerance(2 * float(np.finfo(dtype).eps), 8 * terms * float(np.finfo("f").eps))
+    args = tuple(map(device.array, (x, w, bias)))
+    checker = Checker(device, Case(args, plainest, tolerance, None))
+
+    def checked(found: Plan) -> tuple[Any, bool]:
+        device.fill(y.span(), 0xFF)
+        return checker.check(variant(found)).work, False
+
+    return checked
+
+
+def _random(device: Device, tensor: Tensor, dtype: np.dtype[Any], rng: np.random.Generator) -> View:
+    like = as_view(View(None, 0, (), (), dtype), tensor)
+    low, high = like.extent()
+    first = math.ceil(-low / 16) * 16 + tensor.misalignment * dtype.itemsize
+    period = rng.uniform(-1, 1, 65521).astype(dtype)  # A prime, so that no two rows are alike.
+    room = device.put(np.resize(period, (first + high) // dtype.itemsize))
+    return like._replace(memory=room.memory, offset=room.offset + first)

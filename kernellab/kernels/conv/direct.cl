@@ -5,7 +5,8 @@
 // FLOPs: 2 · outputs · channels · R · S. Bytes: x, w and y once, if the cache keeps the overlap.
 #include "convolution.h"
 
-typedef PACK(LANES) Lanes;
+#define WORD BYTES(LANE_BYTES)
+typedef union { element at[LANES]; WORD whole; } Lanes;
 
 KERNEL GROUP_SIZE_IS(THREADS) void direct(CONVOLUTION) {
   const u32 across = CEIL_DIV(out_width, COLUMNS), down = CEIL_DIV(out_height, ROWS);
@@ -29,6 +30,7 @@ KERNEL GROUP_SIZE_IS(THREADS) void direct(CONVOLUTION) {
 #define WEIGHT(lane) weights[c * w_channel + r * w_row + s * w_column]
 #endif
 
+  const Lanes zeros = {{0}};
   float totals[ROWS][COLUMNS][LANES] = {{{0}}};
   for (int c = 0; c < (LANES > 1 ? 1 : channels); ++c, from += x_channel) {
     FOR_FILTER_ROWS(r) FOR_FILTER_COLUMNS(s) FOR(i, ROWS) FOR(j, COLUMNS) {
@@ -36,11 +38,10 @@ KERNEL GROUP_SIZE_IS(THREADS) void direct(CONVOLUTION) {
       const int column = first_column + (j * STRIDE_W + s * DILATION_W);
       // Loading something in any case leaves no branch between loads of the same element.
       const Offset at = min(max(row, 0), height - 1) * x_row + min(max(column, 0), width - 1) * x_column;
-      const Lanes values = *(const GLOBAL Lanes*)(from + at);
-      FOR(lane, LANES) {
-        const float value = IS_INSIDE(row, column) ? widened(values.at[lane]) : 0.0f;
-        totals[i][j][lane] += value * widened(WEIGHT(lane));
-      }
+      Lanes values;
+      values.whole = *(const GLOBAL WORD*)(from + at);
+      if (!IS_INSIDE(row, column)) values = zeros;
+      FOR(lane, LANES) totals[i][j][lane] += widened(values.at[lane]) * widened(WEIGHT(lane));
     }
   }
 

@@ -8,7 +8,7 @@ from kernellab.kernels.conv.problem import ALIGNMENT, Plan, Problem, Target, Ten
 
 _THREADS = 128
 _MOST_HELD_WEIGHTS = 100
-_PIXELS = ((1, 1), (2, 1), (4, 1), (7, 1), (8, 1), (14, 1), (2, 2), (4, 2), (7, 2), (2, 4), (4, 4))
+_PIXELS = ((1, 1), (2, 1), (4, 1), (7, 1), (1, 2), (1, 4), (2, 2), (4, 2), (7, 2), (2, 4), (4, 4))
 
 
 class Tile(NamedTuple):
@@ -38,12 +38,14 @@ def plan(given: Problem, target: Target, tile: Tile) -> Plan:
     outputs, is_channels_last = tile.rows * tile.columns, problem.y.is_channels_last
     patch_h, patch_w = problem.patch(tile.rows, tile.columns)
     loads = min(patch_h * patch_w, outputs * problem.taps)
-    # A warp's access costs more if its threads are columns apart.
-    per_access = 4 + (0 if is_channels_last else 2 * tile.columns) + 2 * tile.lanes
+    # Fitted on an H100. A warp's access costs more if its threads are columns apart.
+    per_access = 6 + (tile.lanes if is_channels_last else 2 * tile.columns)
     per_channel = (loads + problem.taps) * per_access + outputs * tile.lanes * problem.taps
     instructions = problem.channels * per_channel + outputs * per_access + 150
-    cycles = (groups / target.compute_units + 2) * instructions * (1 + outputs * tile.lanes / 128)
+    registers = loads * tile.lanes * problem.itemsize / 4 + outputs * tile.lanes
+    cycles = (groups / target.compute_units + 2) * instructions * (1 + (registers / 128) ** 2)
 
     defines = problem.defines() | {name.upper(): value for name, value in tile._asdict().items()}
     defines |= {"THREADS": threads, "CHANNELS_LAST": is_channels_last}
+    defines["LANE_BYTES"] = tile.lanes * problem.itemsize
     return Plan("direct", tile, problem, copied(given, problem), defines, groups, cycles)

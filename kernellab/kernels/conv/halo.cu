@@ -2,18 +2,20 @@
 // with its halo lies in shared memory, and each tap's matrix is that patch at a shifted address.
 // A warp has ROWS rows of 16 pixels, so a fragment of input serves every filter row that meets it.
 // Blocks go from tile to tile with STAGES - 1 steps in flight, and with KEEPS_FILTERS they fetch
-// their filters once. All arrays are channels-last float16, in whole, aligned chunks of 8 channels.
+// their filters once. All arrays are channels-last float16, in aligned chunks of 8 channels.
+// Unless WHOLE_CHUNKS, the last of x's ends in other pixels' values, and the last of w's in zeros.
 // FLOPs: 2 · outputs · channels · R · S. Bytes: x once for each TILE_K filters, plus the halos.
 #include "convolution.h"
 #include "../mma.h"
 
 // Warps are ACROSS × DOWN for pixels, times DEEP for filters.
+constexpr int WARPS = ACROSS * DOWN * DEEP;
 constexpr int TILE_W = 16 * ACROSS, TILE_H = ROWS * DOWN, TILE_K = FILTERS * DEEP;
 constexpr int PATCH_H = ROWS_READ(TILE_H), PATCH_W = COLUMNS_READ(TILE_W), CHUNKS = CHANNELS / 8;
 // Bytes. An odd number of chunks puts any eight neighbouring lines in different banks.
 constexpr u32 PIXEL = (CHUNKS + 1) * 16, FILTER = (R * S * CHUNKS + 1) * 16;
 constexpr u32 PATCH = PATCH_H * PATCH_W * PIXEL, SLICE = TILE_K * FILTER;
-static_assert(THREADS == 32 * ACROSS * DOWN * DEEP && FILTERS % 32 == 0 && CHANNELS % 16 == 0);
+static_assert(THREADS == 32 * WARPS && FILTERS % 32 == 0 && CHANNELS % 16 == 0);
 static_assert(STAGES * PATCH + SLICES * SLICE <= SHARED_BYTES, "the plan reserved too little");
 
 __host__ __device__ constexpr bool is_read(int row) {
@@ -45,30 +47,35 @@ KERNEL void __launch_bounds__(THREADS, RESIDENTS) halo(CONVOLUTION) {
     return shared_base() + STAGES * PATCH + (KEEPS_FILTERS ? step : stage) * SLICE;
   };
 
+  // A warp fetches a row of the patch at a time, and a thread every tap of some filter.
+  const int warp = THREAD_ID / 32, lane = THREAD_ID % 32, chunk = THREAD_ID % CHUNKS;
   u32 next_tile = first_tile;
   int next_step = 0, next_stage = 0;
   auto start_next_step = [&] {
     if (next_tile < tiles) {
-      const Place at = place_of(next_tile);
-      const int chunk = THREAD_ID % CHUNKS, channel = next_step * CHANNELS + chunk * 8;
-      const element* image = START(element, x) + at.image * x_image + group * channels + channel;
-      const u32 patch = shared_base() + next_stage * PATCH + chunk * 16;
-      FOR(turn, CEIL_DIV(PATCH_H * PATCH_W, THREADS / CHUNKS)) {
-        const u32 pixel = turn * (THREADS / CHUNKS) + THREAD_ID / CHUNKS;
-        const int row = at.top * STRIDE_H - pad_top + pixel / PATCH_W;
-        const int column = at.left * STRIDE_W - pad_left + pixel % PATCH_W;
-        const bool exists = IS_INSIDE(row, column) && channel < channels;
-        const element* from = exists ? image + row * x_row + column * x_column : START(element, x);
-        if (pixel < PATCH_H * PATCH_W) start_copy(patch + pixel * PIXEL, from, exists ? 16 : 0);
+      const bool has_chunk = next_step * CHANNELS + chunk * 8 < channels;
+      const int channel = has_chunk ? next_step * CHANNELS + chunk * 8 : 0;
+      if (!KEEPS_FILTERS || next_tile == first_tile) FOR(turn, CEIL_DIV(TILE_K, THREADS / CHUNKS)) {
+        const int k = turn * (THREADS / CHUNKS) + THREAD_ID / CHUNKS;
+        const element* from = START(element, w) + (group * filters + min(first_filter + k, filters - 1)) * w_filter + channel;
+        const u32 line = slice_of(next_step, next_stage) + line_of(k) * FILTER + chunk * 16;
+        if (TILE_K % (THREADS / CHUNKS) == 0 || k < TILE_K) FOR_FILTER_ROWS(r) FOR_FILTER_COLUMNS(s)
+          start_copy_or_zeros(line + (r * S + s) * CHUNKS * 16, from + (r * w_row + s * w_column), !has_chunk);
       }
-      if (!KEEPS_FILTERS || next_tile == first_tile) {
-        const element* weights = START(element, w) + group * filters * w_filter + channel;
-        const u32 slice = slice_of(next_step, next_stage) + chunk * 16;
-        _Pragma("unroll 9") for (u32 i = THREAD_ID / CHUNKS; i < TILE_K * R * S; i += THREADS / CHUNKS) {
-          const int k = i / (R * S), tap = i % (R * S);
-          const bool exists = first_filter + k < filters && channel < channels;
-          const element* from = weights + (first_filter + k) * w_filter + tap / S * w_row + tap % S * w_column;
-          start_copy(slice + line_of(k) * FILTER + tap * CHUNKS * 16, exists ? from : START(element, w), exists ? 16 : 0);
+      const Place at = place_of(next_tile);
+      const element* image = START(element, x) + at.image * x_image + group * channels + channel;
+      const u32 patch = shared_base() + next_stage * PATCH + (warp * PATCH_W + lane / CHUNKS) * PIXEL + chunk * 16;
+      FOR(i, CEIL_DIV(PATCH_H, WARPS)) if (PATCH_H / WARPS > i || i * WARPS + warp < PATCH_H) {
+        const int row = at.top * STRIDE_H - pad_top + i * WARPS + warp;
+        const element* line = image + min(max(row, 0), height - 1) * x_row;
+        FOR(j, CEIL_DIV(PATCH_W, 32 / CHUNKS)) {
+          const int ahead = j * (32 / CHUNKS), column = at.left * STRIDE_W - pad_left + ahead + lane / CHUNKS;
+          if (ahead + 32 / CHUNKS > PATCH_W && ahead + lane / CHUNKS >= PATCH_W) continue;
+          const u32 to = patch + (i * WARPS * PATCH_W + ahead) * PIXEL;
+          const element* from = line + min(max(column, 0), width - 1) * x_column;
+          const bool exists = IS_INSIDE(row, column) && has_chunk;
+          if (WHOLE_CHUNKS) start_copy_or_zeros(to, from, !exists);
+          else start_copy(to, from, exists ? 2 * min(channels - channel, 8) : 0);
         }
       }
       if (++next_step == steps) next_step = 0, next_tile += tile_stride;
@@ -77,8 +84,8 @@ KERNEL void __launch_bounds__(THREADS, RESIDENTS) halo(CONVOLUTION) {
     commit_copies();
   };
 
-  rest = THREAD_ID / 32;
-  const int lane = THREAD_ID % 32, warp_filter = take(&rest, DEEP) * FILTERS;
+  rest = warp;
+  const int warp_filter = take(&rest, DEEP) * FILTERS;
   const int warp_left = take(&rest, ACROSS) * 16, warp_top = rest * ROWS;
   const u32 pixel_line = (warp_top * STRIDE_H * PATCH_W + (warp_left + lane % 16) * STRIDE_W) * PIXEL + lane / 16 * 16;
   const u32 filter_line = (warp_filter + lane / 16 * 8 + lane % 8) * FILTER + lane / 8 % 2 * 16;

@@ -25,7 +25,7 @@ INLINE void load_filters(u32 to, const TensorMap& map, int channel, int tap, int
                :: "r"(to), "l"(&map), "r"(channel), "r"(tap), "r"(filter), "r"(barrier) : "memory");
 }
 
-KERNEL void __launch_bounds__(THREADS, RESIDENTS) im2col(GRID_CONSTANT Convolution layer) {
+KERNEL void __launch_bounds__(THREADS, 1) im2col(GRID_CONSTANT Convolution layer) {
   const Product& product = layer.product;
   auto load = [&](Cursor& at, uint2 corner) {
     int3 starts[CONSUMERS];

@@ -13,6 +13,7 @@ ROUTES: dict[str, Callable[[Problem, Target], Iterator[Plan]]] = {
     "direct": direct.plans,
 }
 _FEWEST_SHARING_FILTERS = 4
+_MOST_CANDIDATES = 16
 
 
 def routes(problem: Problem, target: Target) -> list[str]:
@@ -20,7 +21,8 @@ def routes(problem: Problem, target: Target) -> list[str]:
     found = ["wide_vectors" if target.is_cpu else "tiled", "direct"]
     if tensor_cores.takes(problem):
         needs = {"im2col": "wgmma", "halo": "mma.sync"}
-        found[:0] = [route for route in needs if needs[route] in target.instructions]
+        usable = [route for route in needs if needs[route] in target.instructions]
+        found[:0] = usable if tensor_cores.suits_im2col(problem) else usable[::-1]
     return found[::-1] if problem.filters < _FEWEST_SHARING_FILTERS else found
 
 
@@ -35,3 +37,19 @@ def default(problem: Problem, target: Target) -> Plan:
         best for route in routes(problem, target) for best in ranked(route, problem, target)[:1]
     )
     return next(bests)
+
+
+def plainest(problem: Problem, target: Target) -> Plan:
+    return direct.plan(problem.simplified(), target, direct.Tile(1, 1, 1))
+
+
+def candidates(problem: Problem, target: Target) -> dict[str, Plan]:
+    """For a search, by name: the default, then each route's best guesses that are not too alike."""
+    found = [default(problem, target)]
+    for place, route in enumerate(routes(problem, target)):
+        kinds: dict[tuple[int, ...], Plan] = {}
+        for each in ranked(route, problem, target):
+            kinds.setdefault((*each.tile[:3], *each.tile[-2:]), each)
+        is_fallback = place and route in ("tiled", "direct")
+        found += list(kinds.values())[: 1 if is_fallback else _MOST_CANDIDATES]
+    return {each.name: each for each in found}

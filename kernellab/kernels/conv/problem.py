@@ -1,5 +1,6 @@
 """What a convolution's plan is made from, and what it is made of. No device is involved."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -53,7 +54,7 @@ class Tensor(NamedTuple):
         moving = [axis for axis in axes if self.shape[axis] > 1]
         return all(
             self.strides[slow] == self.strides[fast] * self.shape[fast]
-            for slow, fast in zip(moving, moving[1:], strict=False)  # noqa: RUF007
+            for slow, fast in itertools.pairwise(moving)
         )
 
     def in_chunks(self, count: int) -> "Tensor":
@@ -163,8 +164,7 @@ class Plan(NamedTuple):
     """The route's own setting, which tells its plans apart."""
     problem: Problem
     """As the kernel sees it."""
-    copied: str
-    """Which of "x", "w" and "y" are copies in a layout of the kernel's. The others are views."""
+    copies: "Copies"
     defines: Defines
     groups: int
     cycles: float
@@ -176,5 +176,16 @@ class Plan(NamedTuple):
         return f"{self.route}({', '.join(map(str, self.tile))})"
 
 
-def copied(given: Problem, seen: Problem) -> str:
-    return "".join(name for name in "xwy" if getattr(given, name) != getattr(seen, name))
+class Copies(NamedTuple):
+    """Dense copies that the kernel works on in place of the caller's arrays."""
+
+    x: Tensor | None = None
+    w: Tensor | None = None
+    y: Tensor | None = None
+    left: int = 0
+    """Columns of zeros before x's first."""
+
+
+def copied(given: Problem, seen: Problem) -> Copies:
+    x, w, y = (new if new != old else None for old, new in zip(given[:3], seen[:3], strict=True))
+    return Copies(x, w, y)

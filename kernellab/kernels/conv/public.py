@@ -66,7 +66,7 @@ def convolve(
             return output.finish()
         inputs, weights, *rest = (aligned(device, view) for view in views)
         shifts = _dense(device, rest[0]) if rest else None
-        tensors = map(tensor_of, (inputs, weights, output.view))
+        tensors = tensor_of(inputs), tensor_of(weights), tensor_of(output.view)
         problem = Problem(*tensors, inputs.dtype == np.float16, bool(rest), *pairs, groups)
         choose(device, problem)(inputs, weights, shifts, output.view)
         return output.finish()
@@ -74,9 +74,8 @@ def convolve(
 
 def _whole(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise TypeError(
-            f"{name} must be an integer{'' if name == 'groups' else ' or a pair of them'}, not {value!r}"
-        )
+        wanted = "an integer" if name == "groups" else "an integer or a pair of them"
+        raise TypeError(f"{name} must be {wanted}, not {value!r}")
     if not least <= value <= _LARGEST:
         raise ValueError(f"{name} must be from {least} to {_LARGEST}, not {value}")
     return operator.index(value)
@@ -106,10 +105,10 @@ def _result_shape(
     for name, shape, axes in (("x", x, "(N, C, H, W)"), ("w", w, "(K, C / groups, R, S)")):
         if len(shape) != 4:
             raise ValueError(f"{name} has shape {shape}, but conv2d takes {axes}")
-        if 0 in shape[1:] or max(shape) > _LARGEST:
-            raise ValueError(
-                f"{name} has shape {shape}; in {axes} only the first may be zero, and none above {_LARGEST}"
-            )
+        if max(shape) > _LARGEST:
+            raise ValueError(f"{name} has shape {shape}; a side may be up to {_LARGEST}")
+        if 0 in shape[1:]:
+            raise ValueError(f"{name} has shape {shape}; in {axes} only the first may be zero")
     if w[0] % groups:
         raise ValueError(f"w has {w[0]} filters, which {groups} groups cannot share equally")
     if x[1] != w[1] * groups:

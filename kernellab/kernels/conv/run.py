@@ -49,7 +49,9 @@ def bind(device: Device, given: Problem, plan: Plan) -> Convolve:
     if plan.shared_bytes:
         kernel.reserve_shared(plan.shared_bytes)
     given, problem, threads = given.simplified(), plan.problem, int(plan.defines["THREADS"])
-    arguments = (_im2col_arguments if plan.route == "im2col" else _arguments)(device, plan, given)
+    arguments = (_im2col_arguments if plan.route == "im2col" else _arguments)(device, plan)
+
+    copies = plan.copies
 
     def pack_filters(x: View, w: View) -> View:
         blocks = problem.groups * ceil_div(problem.filters, wide_vectors.BLOCK)
@@ -61,46 +63,46 @@ def bind(device: Device, given: Problem, plan: Plan) -> Convolve:
         return packed
 
     def convolve(x: View, w: View, bias: View | None, y: View) -> None:
-        if "x" in plan.copied:
-            x = _copy_of(device, _as_view(x, given.x), problem.x)
-        if "w" in plan.copied:
-            w = _copy_of(device, w, problem.w)
+        if copies.x:
+            x = copy_of(device, as_view(x, given.x), copies.x, copies.left)
+        if copies.w:
+            w = copy_of(device, w, copies.w)
         if plan.route == "wide_vectors":
             w = pack_filters(x, w)
-        result = _room(device, problem.y, y) if "y" in plan.copied else y
+        result = _room(device, copies.y, y) if copies.y else y
         kernel(plan.groups, threads, *arguments(x, w, bias, result))
         if result is not y:
-            copy(device, _like(result, y), y)
+            copy(device, result._replace(shape=y.shape), y)
 
     return convolve
 
 
-def _as_view(view: View, tensor: Tensor) -> View:
+def as_view(view: View, tensor: Tensor) -> View:
     strides = tuple(stride * view.dtype.itemsize for stride in tensor.strides)
     return view._replace(shape=tensor.shape, strides=strides)
 
 
 def _room(device: Device, dense: Tensor, like: View) -> View:
-    return _as_view(device.empty(dense.shape, like.dtype), dense)
+    return as_view(device.empty(dense.shape, like.dtype), dense)
 
 
-def _like(room: View, view: View) -> View:
-    """A kernel's dense copy in the view's shape: without added channels, in rows of its width."""
-    pixel = room.strides[3] or room.strides[2]
-    return room._replace(
-        shape=view.shape, strides=(*room.strides[:2], pixel * view.shape[3], pixel)
-    )
-
-
-def _copy_of(device: Device, view: View, dense: Tensor) -> View:
+def copy_of(device: Device, view: View, dense: Tensor, left: int = 0) -> View:
     room = _room(device, dense, view)
-    if dense.shape[1] != view.shape[1]:
-        device.fill(room, 0)
-    copy(device, view, _like(room, view))
+    if dense.shape == view.shape and not left:
+        copy(device, view, room)
+        return room
+    images, channels, height, width = dense.shape
+    chunks = channels * width // tensor_cores.CHUNK
+    threads = min(ceil_div(chunks, 32) * 32, 256, device.info.max_threads)
+    strides = (np.int64(stride // 2) for stride in view.strides)
+    arguments = (*device.pointer(view), *strides, *device.pointer(room))
+    sizes = map(np.uint32, (chunks, *view.shape[1:], left))
+    kernel = device.kernel(FOLDER / "padded.cl", "padded", CHANNELS=channels)
+    kernel(images * height * ceil_div(chunks, threads), threads, *arguments, *sizes)
     return room
 
 
-def _arguments(device: Device, plan: Plan, given: Problem) -> Callable[..., list[Any]]:
+def _arguments(device: Device, plan: Plan) -> Callable[..., list[Any]]:
     """For the parameters CONVOLUTION of convolution.h."""
     problem, offset = plan.problem, np.int32 if plan.defines["OFFSET"] == "int" else np.int64
     x_strides, w_strides, y_strides = ([*map(offset, each.strides)] for each in problem[:3])
@@ -117,7 +119,7 @@ def _arguments(device: Device, plan: Plan, given: Problem) -> Callable[..., list
     return arguments
 
 
-def _im2col_arguments(device: Device, plan: Plan, given: Problem) -> Callable[..., list[Any]]:
+def _im2col_arguments(device: Device, plan: Plan) -> Callable[..., list[Any]]:
     problem, product = plan.problem, tensor_cores.as_product(plan.problem)
     (m, n, k), (x, w, y), step = product.sizes, problem[:3], tensor_cores.STEP
 

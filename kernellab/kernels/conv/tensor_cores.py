@@ -6,7 +6,16 @@ from typing import NamedTuple
 
 from kernellab._arithmetic import ceil_div
 from kernellab.devices.tensor_map import Windows
-from kernellab.kernels.conv.problem import Plan, Problem, Target, Tensor, copied
+from kernellab.kernels.conv.problem import (
+    CHANNELS_LAST,
+    Copies,
+    Defines,
+    Plan,
+    Problem,
+    Target,
+    Tensor,
+    copied,
+)
 from kernellab.kernels.gemm import problem as gemm
 from kernellab.kernels.gemm import tensor_cores as hopper
 
@@ -44,9 +53,32 @@ def _in_chunks(problem: Problem) -> Problem:
     return problem._replace(x=fitted(problem.x), w=fitted(problem.w), y=fitted(problem.y))
 
 
+def _folded(given: Problem) -> tuple[Problem, Copies]:
+    """For a few channels, which would fill little of a step: a filter row's columns count as more.
+
+    In a dense copy of x they are contiguous, so that is a view whose pixels overlap.
+    """
+    (images, _, height, _), (filters, _, r, s) = given.x.shape, given.w.shape
+    width, (stride_h, stride_w) = given.y.shape[3], given.stride
+    pixel = 4 if given.channels <= 4 and stride_w % 2 == 0 else CHUNK
+    taps = s + s * pixel % CHUNK // pixel
+    x = Tensor.dense((images, pixel, height, (width - 1) * stride_w + taps), CHANNELS_LAST)
+    w = Tensor.dense((filters, pixel, r, taps), CHANNELS_LAST)
+    problem = given._replace(
+        x=Tensor.of((images, s * pixel, height, width), (*x.strides[:3], stride_w * pixel)),
+        w=Tensor.of((filters, s * pixel, r, 1), w.strides),
+        y=_in_chunks(given).y,
+        stride=(stride_h, 1),
+        padding=(given.padding[0], 0),
+    )
+    return problem, Copies(x, w, copied(given, problem).y, given.padding[1])
+
+
 def halo_plans(given: Problem, target: Target) -> Iterator[Plan]:
     problem = _in_chunks(given)
     copies, problem = copied(given, problem), problem.with_width(16)
+    if given.channels < CHUNK and given.w.shape[3] > 1 and given.dilation[1] == 1:
+        problem, copies = _folded(given)
     choices = itertools.product((1, 2, 4), (32, 64), _WARPS, (16, 32, 64), (1, 2, 3))
     for rows, filters, warps, channels, stages in choices:
         is_needed = channels // 2 < max(problem.channels, 16)
@@ -56,7 +88,7 @@ def halo_plans(given: Problem, target: Target) -> Iterator[Plan]:
                 yield found
 
 
-def halo_plan(problem: Problem, target: Target, tile: HaloTile, copies: str) -> Plan | None:
+def halo_plan(problem: Problem, target: Target, tile: HaloTile, copies: Copies) -> Plan | None:
     tile_h, tile_w, tile_k = tile.rows * tile.down, 16 * tile.across, tile.filters * tile.deep
     warps, steps = tile.across * tile.down * tile.deep, ceil_div(problem.channels, tile.channels)
     (patch_h, patch_w), (r, s) = problem.patch(tile_h, tile_w), problem.w.shape[2:]
@@ -83,17 +115,21 @@ def halo_plan(problem: Problem, target: Target, tile: HaloTile, copies: str) -> 
     groups = ceil_div(tiles, rounds) * filter_tiles
     at_once = min(residents, ceil_div(groups, target.compute_units))
 
+    # Fitted on an H100.
     parts = warps * s * tile.channels / 16
-    multiplying = parts * r * tile.rows * tile.filters / 8 * 1.6
-    reading = parts * (held_rows * min(problem.stride[1], 2) + r * tile.filters / 16) * 4
-    fetching = (patch_bytes + slice_bytes / (rounds if keeps_filters else 1)) / 64
-    stalled = (300 + fetching + (tile.stages == 1) * (800 + 2 * fetching)) / at_once
-    step = max(multiplying, reading + fetching, 4 * fetching) + stalled
-    cycles = at_once * rounds * steps * step + 3 * fetching * at_once
+    multiplying = 1.6 * parts * r * tile.rows * tile.filters / 8
+    reading = 0.7 * parts * (held_rows * min(problem.stride[1], 2) + r * tile.filters / 16)
+    lines = 2 * tile.channels / 64
+    patch, weights = patch_h * patch_w * lines, tile_k * problem.taps * lines
+    fetching = patch + weights / (rounds if keeps_filters else 1)
+    stalled = 675 + 0.2 * fetching + (tile.stages == 1) * (420 + 0.45 * fetching)
+    step = at_once * (multiplying + reading + fetching * (1.25 + 12 / tile.channels)) + stalled
+    cycles = rounds * steps * step + 2.3 * at_once * (patch + weights)
 
     defines = problem.defines() | {name.upper(): value for name, value in tile._asdict().items()}
     defines |= {"THREADS": 32 * warps, "RESIDENTS": at_once, "SHARED_BYTES": shared_bytes}
     defines |= {"KEEPS_FILTERS": keeps_filters, "SLICES": slices}
+    defines["WHOLE_CHUNKS"] = problem.channels % CHUNK == 0
     return Plan("halo", tile, problem, copies, defines, groups, cycles, shared_bytes)
 
 
@@ -115,13 +151,21 @@ def im2col_plans(given: Problem, target: Target) -> Iterator[Plan]:
     if given.groups > 1 or not is_near or max(product.sizes) >= 2**31 - 1024:
         return
     machine = gemm.Target(target.compute_units, shared_bytes=target.shared_bytes)
-    for tile in hopper.TILES:
+    for tile in (*hopper.TILES, (128, 64)):
         if tile[1] - STEP < problem.filters:
-            layout = {"ELEMENT": "FLOAT16", "A_K_MAJOR": 1, "B_K_MAJOR": 1, "RESIDENTS": 1}
+            layout: Defines = {"ELEMENT": "FLOAT16", "A_K_MAJOR": 1, "B_K_MAJOR": 1}
             found = hopper.plan_hopper("persistent", product, machine, layout, tile)
             defines = found.defines | {"HAS_BIAS": problem.has_bias}
             cycles, copies = hopper.cycles(product, machine, tile), copied(given, problem)
-            yield Plan("im2col", tile, problem, copies, defines, found.groups, cycles, found[-1])
+            yield Plan(
+                "im2col", tile, problem, copies, defines, found.groups, cycles, found.shared_bytes
+            )
+
+
+def suits_im2col(problem: Problem) -> bool:
+    """Fetching x anew for each tap pays if many filters share it, and pixels are whole sectors."""
+    is_wide = problem.filters > 32 and problem.channels > 32 and problem.channels % 16 == 0
+    return is_wide or problem.taps == 1
 
 
 def as_product(problem: Problem) -> gemm.Problem:

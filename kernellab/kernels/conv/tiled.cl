@@ -11,6 +11,9 @@
 #define TILE_H (DOWN * ROWS)
 #define TILE_K (DEEP * FILTERS)
 #define PIXEL_THREADS (ACROSS * DOWN * IMAGES)
+#define PIXELS (ROWS * COLUMNS)
+#define LONGER (FILTERS > PIXELS ? FILTERS : PIXELS)
+#define SHORTER (FILTERS * PIXELS / LONGER)
 #define TEAM (THREADS / SPLIT)
 // A thread's rows are neighbours if they share inputs. If not, neighbouring threads' rows are.
 #define ROW_OF(thread, i) (R > 1 ? (thread) * ROWS + (i) : (thread) + (i) * DOWN)
@@ -22,25 +25,27 @@
 #define STAGE (TAPS_START + CHANNELS * R * S * TAP_PITCH)
 #define HANDOVER (SPLIT > 1 ? TEAM * ROWS * COLUMNS * FILTERS : 0)
 STATIC_ASSERT(filters_come_in_fours, FILTERS % 4 == 0 && THREADS % 8 == 0);
+STATIC_ASSERT(whole_turns, UNROLLED == 1 || (WHOLE_STEPS && CHANNELS % (SPLIT * UNROLLED) == 0));
 STATIC_ASSERT(a_team_covers_the_tile, TEAM >= CEIL_DIV(PIXEL_THREADS, 2) * 2 * DEEP);
 
-// The patch is fetched in pieces of PIECE floats. A small one is shared out by channel as well.
+// The patch is fetched in pieces of PIECE floats. A small one is shared out by channel as well,
+// among FETCHERS sets of threads.
 #define PIECES (PLANE / PIECE)
-#define FETCHERS (PIECES < THREADS ? THREADS / PIECES : 1)
 #define PLACES CEIL_DIV(PIECES, THREADS)
+#define TAP_TURNS CEIL_DIV(TILE_K, THREADS / 8)
 
 typedef struct __attribute__((aligned(16))) { float at[4]; } Quad;
 typedef PACK(STORED) Stored;
 
-// Starts copying `count` elements, or zeros. Only CUDA can do so without waiting for them.
+// Starts copying `count` elements if `wanted`. Only CUDA can do so without waiting for them.
 #if __CUDA_ARCH__ >= 800 && !IS_HALF
-#define FETCH(count, to, from, exists)                                                        \
-  asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"                                \
-               :: "r"((u32)__cvta_generic_to_shared(to)), "l"(from), "n"(4 * (count)),        \
-                  "r"((exists) ? 4 * (count) : 0) : "memory")
+#define FETCH(count, to, from, wanted)                                                        \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.ca.shared.global [%0], [%1], %2; }" \
+               :: "r"((u32)__cvta_generic_to_shared(stages) + 4 * (to)), "l"(from),           \
+                  "n"(4 * (count)), "r"((int)(wanted)) : "memory")
 #define WAIT_FOR_FETCHES() asm volatile("cp.async.wait_all;" ::: "memory")
 #else
-#define FETCH(count, to, from, exists) FOR(e, count) (to)[e] = (exists) ? widened((from)[e]) : 0.0f
+#define FETCH(count, to, from, wanted) if (wanted) FOR(e, count) stages[(to) + e] = widened((from)[e])
 #define WAIT_FOR_FETCHES()
 #endif
 
@@ -55,72 +60,76 @@ KERNEL GROUP_SIZE_AND_RESIDENTS(THREADS, RESIDENTS) void tiled(CONVOLUTION) {
   // What this thread fetches: the same places of every channel, and every eighth tap of some filters.
   const int fetcher = FETCHERS > 1 ? THREAD_ID / PIECES : 0;
   const int first_piece = FETCHERS > 1 ? THREAD_ID % PIECES : THREAD_ID;
-  Offset places[PLACES];
+  const GLOBAL element* planes = START(const element, x) + (group * channels + fetcher) * x_channel;
+  const int piece_place = fetcher * PLANE + first_piece * PIECE;
+  const GLOBAL element* pieces[PLACES];
   bool exists[PLACES];
   FOR(i, PLACES) {
     rest = (first_piece + i * THREADS) * PIECE;
+    const bool is_mine = rest < PLANE && fetcher < FETCHERS;
     const int column = left * STRIDE_W - pad_left + take(&rest, PITCH);
     const int row = top * STRIDE_H - pad_top + take(&rest, PATCH_H), image = first_image + rest;
-    exists[i] = IS_INSIDE(row, column) && image < images;
-    places[i] = exists[i] ? image * x_image + row * x_row + column * x_column : 0;
+    exists[i] = is_mine && IS_INSIDE(row, column) && image < images;
+    pieces[i] = planes + (exists[i] ? image * x_image + row * x_row + column * x_column : 0);
+    if (is_mine && !exists[i])  // Padding is written once.
+      FOR(stage, 2) FOR(turn, CHANNELS / FETCHERS) FOR(e, PIECE)
+        stages[stage * STAGE + turn * FETCHERS * PLANE + piece_place + i * THREADS * PIECE + e] = 0;
   }
-  const GLOBAL element* planes = START(const element, x) + group * channels * x_channel;
-  const GLOBAL element* taps = START(const element, w) + group * filters * w_filter + THREAD_ID % 8;
+  const int tap_place = TAPS_START + THREAD_ID % 8 * TAP_PITCH + THREAD_ID / 8;
+  const GLOBAL element* taps[TAP_TURNS];
+  FOR(turn, TAP_TURNS) {
+    const int filter = min(first_filter + turn * (THREADS / 8) + (int)THREAD_ID / 8, filters - 1);
+    taps[turn] = START(const element, w) + (group * filters + filter) * w_filter + THREAD_ID % 8;
+  }
 
-#define FETCH_STEP(first, stage)                                                              \
-  FOR(turn, CEIL_DIV(CHANNELS, FETCHERS)) {                                                   \
-    const int c = turn * FETCHERS + fetcher;                                                  \
-    const GLOBAL element* plane = planes + ((first) + c) * x_channel;                         \
-    if (c < min(CHANNELS, channels - (first)) && fetcher < FETCHERS) FOR(i, PLACES) {         \
-      SHARED float* to = (stage) + c * PLANE + (first_piece + i * THREADS) * PIECE;           \
-      if (first_piece + i * THREADS < PIECES) { FETCH(PIECE, to, plane + places[i], exists[i]); } \
-    }                                                                                         \
+  // The next `count` channels. WHOLE_STEPS says that there are always CHANNELS of them.
+#define FETCH_STEP(count, stage)                                                              \
+  FOR(turn, CHANNELS / FETCHERS) FOR(i, PLACES) {                                             \
+    FETCH(PIECE, (stage) + turn * FETCHERS * PLANE + piece_place + i * THREADS * PIECE, pieces[i], \
+          exists[i] && (WHOLE_STEPS || turn * FETCHERS + fetcher < (count)));                 \
+    pieces[i] += FETCHERS * x_channel;                                                        \
   }                                                                                           \
-  FOR(turn, CEIL_DIV(TILE_K, THREADS / 8)) {                                                  \
-    const int k = turn * (THREADS / 8) + THREAD_ID / 8;                                       \
-    const GLOBAL element* from = taps + min(first_filter + k, filters - 1) * w_filter + (first) * R * S; \
-    SHARED float* to = (stage) + TAPS_START + THREAD_ID % 8 * TAP_PITCH + k;                  \
-    const int count = min(CHANNELS, channels - (first)) * R * S - THREAD_ID % 8;              \
-    if (k < TILE_K) FOR(j, CEIL_DIV(CHANNELS * R * S, 8)) {                                   \
-      if (j * 8 < count) { FETCH(1, to + j * 8 * TAP_PITCH, from + j * 8, true); }            \
-    }                                                                                         \
+  FOR(turn, TAP_TURNS) {                                                                      \
+    FOR(j, CEIL_DIV(CHANNELS * R * S, 8))                                                     \
+      FETCH(1, (stage) + tap_place + j * 8 * TAP_PITCH + turn * (THREADS / 8), taps[turn] + j * 8, \
+            turn * (THREADS / 8) + THREAD_ID % THREADS / 8 < TILE_K &&                        \
+            j * 8 + THREAD_ID % 8 < (WHOLE_STEPS ? CHANNELS : min(CHANNELS, count)) * R * S); \
+    taps[turn] += CHANNELS * R * S;                                                           \
   }
 
   // What it computes. Pairs of threads read the same inputs and pairs the same weights, which
   // halves the cost of a 16-byte read of shared memory.
-  const int team = THREAD_ID / TEAM, member = THREAD_ID % TEAM, deep = member / 2 % DEEP;
+  const int team = SPLIT > 1 ? THREAD_ID / TEAM : 0, member = THREAD_ID % TEAM, deep = member / 2 % DEEP;
   const int pixel = member / (2 * DEEP) * 2 + member % 2;
   rest = min(pixel, PIXEL_THREADS - 1);
   const int across = take(&rest, ACROSS), down = take(&rest, DOWN), image = rest;
   const int window = (image * PATCH_H + ROW_OF(down, 0) * STRIDE_H) * PITCH + across * COLUMNS * STRIDE_W;
 
   float totals[ROWS][COLUMNS][FILTERS] = {{{0}}};
-  FETCH_STEP(0, stages);
+  FETCH_STEP(channels, 0);
   int buffer = 0;
   NO_UNROLL for (int first = 0; first < channels; first += CHANNELS, buffer ^= 1) {
     WAIT_FOR_FETCHES();
     BARRIER();
-    if (first + CHANNELS < channels) { FETCH_STEP(first + CHANNELS, stages + (buffer ^ 1) * STAGE); }
+    if (first + CHANNELS < channels) { FETCH_STEP(channels - first - CHANNELS, (buffer ^ 1) * STAGE); }
 
-#define MULTIPLY(c)                                                                           \
-  FOR_FILTER_ROWS(r) FOR_FILTER_COLUMNS(s) {                                                  \
-    const int tap = TAPS_START + (((c) * R + r) * S + s) * TAP_PITCH + deep * 4;              \
-    const int corner = (c) * PLANE + window + r * DILATION_H * PITCH + s * DILATION_W;        \
-    Quad weights[FILTERS / 4];                                                                \
-    FOR(k, FILTERS / 4) weights[k] = *(SHARED Quad*)&stages[buffer * STAGE + tap + k * 4 * DEEP]; \
-    FOR(i, ROWS) FOR(j, COLUMNS) {                                                            \
-      const float value = stages[buffer * STAGE + corner + ROW_OF(0, i) * STRIDE_H * PITCH + j * STRIDE_W]; \
-      FOR(along, FILTERS) {                                                                   \
-        const int k = (i * COLUMNS + j) % 2 ? FILTERS - 1 - along : along; /* Reuses an operand. */ \
-        totals[i][j][k] += value * weights[k / 4].at[k % 4];                                  \
-      }                                                                                       \
-    }                                                                                         \
-  }
-    const int count = min(CHANNELS, channels - first);
-    if (R * S == 1 && count == CHANNELS) {  // One channel would be too short a loop body.
-      FOR(turn, CHANNELS / SPLIT) { MULTIPLY(turn * SPLIT + team) }
-    } else {
-      NO_UNROLL for (int c = team; c < count; c += SPLIT) { MULTIPLY(c) }
+    const int count = WHOLE_STEPS ? CHANNELS : min(CHANNELS, channels - first);
+    NO_UNROLL for (int next = team; next < count; next += SPLIT * UNROLLED) FOR(turn, UNROLLED) {
+      const int c = next + turn * SPLIT;
+      FOR_FILTER_ROWS(r) FOR_FILTER_COLUMNS(s) {
+        const int tap = buffer * STAGE + TAPS_START + ((c * R + r) * S + s) * TAP_PITCH + deep * 4;
+        const int corner = buffer * STAGE + c * PLANE + window + r * DILATION_H * PITCH + s * DILATION_W;
+        Quad weights[FILTERS / 4];
+        FOR(k, FILTERS / 4) weights[k] = *(SHARED Quad*)&stages[tap + k * 4 * DEEP];
+        // Zigzag across the shorter side, so that each product shares a register with the last.
+        FOR(outer, LONGER) FOR(along, SHORTER) {
+          const int inner = outer % 2 ? SHORTER - 1 - along : along;
+          const int k = FILTERS > PIXELS ? outer : inner, at = FILTERS > PIXELS ? inner : outer;
+          const int i = at / COLUMNS, j = at % COLUMNS;
+          const float value = stages[corner + ROW_OF(0, i) * STRIDE_H * PITCH + j * STRIDE_W];
+          totals[i][j][k] += value * weights[k / 4].at[k % 4];
+        }
+      }
     }
   }
 

@@ -4,7 +4,7 @@
 // FLOPs: 2 · outputs · channels · R · S. Bytes: x once for each BLOCKS blocks, plus the halos.
 #include "convolution.h"
 #ifdef __CUDACC__
-#error "these kernels use OpenCL's vector types"
+#error "these kernels are for OpenCL alone"
 #endif
 
 #if IS_HALF

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernellab._arithmetic import ceil_div
-from kernellab.kernels.conv.problem import Plan, Problem, Target
+from kernellab.kernels.conv.problem import Copies, Plan, Problem, Target
 
 BLOCK = 16
 """Filters in a vector."""
@@ -55,4 +55,4 @@ def plan(problem: Problem, target: Target, tile: Tile) -> Plan | None:
     defines = problem.defines() | {"COLUMNS": tile.columns, "BLOCKS": blocks, "CHANNELS": channels}
     defines |= {"TILE_H": tile.height, "TILE_W": tile.width, "THREADS": 1}
     defines |= {"CHANNELS_LAST": x.strides[1] == 1, "UNIT_COLUMNS": x.strides[3] == 1}
-    return Plan("wide_vectors", tile, problem, "", defines, groups, cycles)
+    return Plan("wide_vectors", tile, problem, Copies(), defines, groups, cycles)

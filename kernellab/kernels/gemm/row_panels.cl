@@ -7,7 +7,7 @@
 STATIC_ASSERT(whole_blocks, TILE_M % ROWS == 0 && TILE_N == 16);
 
 #ifdef __CUDACC__
-#error "this kernel uses OpenCL's vector types"
+#error "this kernel is for OpenCL alone"
 #elif ELEMENT == FLOAT64
 typedef double16 sums;
 #elif ELEMENT == INT8

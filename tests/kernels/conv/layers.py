@@ -5,11 +5,20 @@ import pytest
 
 import kernellab as kl
 from kernellab.kernels.conv import plan, reference
+from kernellab.kernels.conv.problem import CHANNELS_LAST, Problem, Tensor
 from kernellab.kernels.conv.public import convolve
 from kernellab.kernels.conv.run import bind, target_of
 from tests.arrays import mirror
 
 LAYOUTS = ["NCHW", "NCHW", "last", "last", "last", "padded", "shifted", "reversed"]
+
+
+def problem_of(x, w, is_half=False, stride=1, groups=1):
+    """With half the filter as padding. float16 is channels-last."""
+    order, padding = CHANNELS_LAST if is_half else None, (w[2] // 2, w[3] // 2)
+    y = (x[0], w[0], *((side - 1) // stride + 1 for side in x[2:]))
+    tensors = (Tensor.dense(shape, order) for shape in (x, w, y))
+    return Problem(*tensors, is_half, True, (stride, stride), padding, (1, 1), groups)
 
 
 def laid_out(values, layout):

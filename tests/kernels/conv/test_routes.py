@@ -3,7 +3,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import kernellab as kl
+from kernellab.kernels.conv import reference
 from kernellab.kernels.conv.plan import ROUTES
+from kernellab.kernels.conv.problem import CHANNELS_LAST, Tensor
+from kernellab.kernels.conv.run import copy_of
+from tests.arrays import assert_same_bits, mirror_view
 from tests.kernels.conv.layers import by_route, check, layer, random_layer
 
 TENSOR_ROUTES = ("halo", "im2col")
@@ -24,6 +29,7 @@ def test_any_plan_of_any_layer_agrees_with_float64(device, route, seed):
     ("x", "w", "layout", "options"),
     [
         ((2, 3, 5, 6), (5, 3, 3, 3), "NCHW", {"padding": (1, 1)}),
+        ((1, 3, 6, 7), (4, 3, 3, 3), "last", {"padding": (1, 1), "stride": (2, 2)}),
         ((1, 16, 4, 4), (8, 16, 1, 1), "NCHW", {}),
         ((1, 8, 7, 5), (8, 8, 2, 3), "last", {"stride": (2, 1), "dilation": (2, 1)}),
         ((1, 8, 5, 3), (8, 1, 3, 3), "last", {"padding": (1, 2), "groups": 8}),
@@ -39,3 +45,22 @@ def test_small_layers(device, route, x, w, layout, options):
 def test_blocks_that_go_through_many_tiles(device, route, rank):
     args = layer((9, 72, 90, 75), (40, 72, 3, 3), "e", "last")
     check(device, by_route(route, rank), args, padding=(1, 1))
+
+
+@pytest.mark.small
+@pytest.mark.parametrize(("channels", "padded"), [(3, 4), (5, 8), (9, 16)])
+def test_a_padded_copy_has_zeros_around_the_values(device, channels, padded):
+    x, _ = layer((2, channels, 3, 5), (1, 1, 1, 1), "e", "reversed", has_bias=False)
+    dense = Tensor.dense((2, padded, 3, 8), CHANNELS_LAST)
+    copy = device.get(copy_of(device, mirror_view(device, x), dense, left=2))
+    assert_same_bits(copy, np.pad(x, [(0, 0), (0, padded - channels), (0, 0), (2, 1)]))
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(("channels", "stride"), [(3, 2), (16, 1)])
+def test_a_nan_reaches_only_the_outputs_that_read_it(device, route, channels, stride):
+    x, w = layer((2, channels, 12, 20), (8, channels, 3, 3), "e", "last", has_bias=False)
+    x[0, 0, 5, 6] = x[0, 2, 11, 19] = np.nan
+    options = {"stride": (stride, stride), "padding": (1, 1)}
+    actual = kl.to_numpy(by_route(route)(device.asarray(x), w, **options))
+    assert_same_bits(np.isnan(actual), np.isnan(reference.conv2d(x, w, **options)))

@@ -1,6 +1,7 @@
 import functools
 import inspect
 import operator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -235,6 +236,14 @@ def test_new_numbers_and_new_lengths_compile_nothing(device, monkeypatch):
     for rows, by in ((4, 0.3), (7, -2.0)):
         x, shift = numbers((rows, 32)), np.float32(by)
         assert_same_bits(scaled(device.asarray(x), by, shift=shift), x * (by / 2) + shift)
+
+
+def test_a_new_thread_may_repeat_a_call(device):
+    x = device.asarray(np.ones(50, np.float32))
+    add(x, x, out=x)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(add, x, x, out=x).result()
+    assert set(kl.to_numpy(x)) == {4}
 
 
 def test_a_fused_function_may_call_another(device):

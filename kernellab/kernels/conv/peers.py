@@ -1,0 +1,38 @@
+"""PyTorch's convolution, which on CUDA is cuDNN's, and CuPy as a quick reference."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernellab.devices.base import Device
+from kernellab.devices.operands import to_numpy
+from kernellab.devices.view import Shape
+from kernellab.kernels.conv import reference
+from kernellab.kernels.peer_libraries import torch_peer
+from kernellab.measure.variant import Variant
+
+
+def by_pytorch(device: Device, **options: Any) -> dict[str, Variant]:
+    """With cuDNN's search among its algorithms on, and TF32 off."""
+
+    def make(torch: Any) -> Callable[..., Any]:
+        def call(x: Any, w: Any) -> Any:
+            with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+                return torch.nn.functional.conv2d(x, w, **options)
+
+        return call
+
+    return {"PyTorch" if device.info.is_cpu else "cuDNN": torch_peer(device, make)}
+
+
+def float64_answer(
+    device: Device, x: Any, w: Any, order: Shape, **options: Any
+) -> tuple[Any, float]:
+    """On the host in this memory order, as float32 for float16 operands; and its largest size."""
+    if not device.id.startswith("cuda"):
+        x, w = to_numpy(x), to_numpy(w)
+    with device.activate():
+        exact = reference.conv2d(x, w, **options)
+        kept = exact.transpose(order).astype("f" if x.dtype == np.float16 else "d", order="C")
+        return to_numpy(kept).transpose(np.argsort(order)), float(abs(exact).max())

@@ -1,0 +1,167 @@
+"""Find the fastest of some candidates: check each, drop the clear losers, and hold a final.
+
+Each step is looked up in the record before it is taken. A search that is run again therefore goes
+the same way, and measures only what is missing.
+"""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+from kernellab.devices.base import Device
+from kernellab.measure.compare import refused
+from kernellab.measure.rounds import Entry, run_rounds
+from kernellab.measure.timer import Work, timer_of
+from kernellab.measure.tuning_record import STARTED, Record, Trial
+from kernellab.results.estimates import CALL, DEVICE, GPU_BAND, HOST_BAND
+
+Candidate = Callable[[], tuple[Work, bool]]
+"""Builds and checks a candidate. Gives its work, and whether that is on the host."""
+
+_FIRST_SAMPLES, _MORE_SAMPLES = 2, 5
+_MOST_FINALISTS = 4
+_FINAL_SECONDS = 0.5
+_MOST_STARTS = 2
+
+
+class Search:
+    def __init__(
+        self,
+        device: Device,
+        record: Record,
+        prepare: Callable[[], object],
+        *,
+        cold: bool = True,
+        seed: int = 0,
+    ) -> None:
+        """`prepare` is called before a candidate is. Its faults are not put down to that one."""
+        self._prepare = prepare
+        self._device, self._record, self._cold, self._seed = device, record, cold, seed
+        self._hopeless = 2.0 if device.info.is_cpu else 1.3  # Times the best so far.
+        self.spent_s = 0.0
+        self.final: dict[str, float] = {}
+
+    def best_of(self, candidates: Mapping[str, Candidate], until_s: float = math.inf) -> str:
+        """The first candidate is the one to beat. No more are tried once `spent_s` is `until_s`."""
+        times: dict[str, float] = {}
+        for name, candidate in candidates.items():
+            if times and self.spent_s >= until_s:
+                break
+            trial = self._trial(name, candidate, min(times.values(), default=math.inf))
+            self.spent_s += trial.seconds
+            if trial.us is not None:
+                times[name] = trial.us
+        while times:
+            cutoff = min(times.values()) * self._hopeless
+            fastest = sorted(times, key=times.__getitem__)[:_MOST_FINALISTS]
+            finalists = [
+                n for n in dict.fromkeys([next(iter(times)), *fastest]) if times[n] <= cutoff
+            ]
+            self.final = final = self._final({name: candidates[name] for name in finalists}, times)
+            if final:
+                self._record.best = min(final, key=final.__getitem__)
+                self._record.save()
+                return self._record.best
+        raise RuntimeError(self._none_works(list(candidates)))
+
+    def _trial(self, name: str, candidate: Candidate, best_us: float) -> Trial:
+        trials = self._record.trials
+        starts = trials[name].starts if name in trials else 0
+        if name in trials and trials[name].status != STARTED:
+            return trials[name]
+        if starts >= _MOST_STARTS:  # Once may have been someone's kill. Twice is the candidate.
+            trials[name] = Trial("failed", reason="the process ended while it ran, twice")
+            return trials[name]
+        self._prepare()
+        trials[name] = Trial(STARTED, starts=starts + 1)
+        self._record.save()
+        start = time.perf_counter()
+        try:
+            trial = self._timed(*candidate(), best_us)
+        except Exception as error:
+            row = refused(name, error)
+            trial = Trial(row.status, reason=row.reason)
+        except BaseException:  # An interruption is not the candidate's fault.
+            del trials[name]
+            self._record.save()
+            raise
+        trials[name] = trial._replace(seconds=time.perf_counter() - start)
+        self._record.save()
+        if trial.us is None:
+            self._require_working_device(name)
+        return trials[name]
+
+    def _require_working_device(self, name: str) -> None:
+        try:
+            self._device.synchronize()
+        except Exception as error:
+            raise RuntimeError(
+                f"the candidate {name} left {self._device.id} unusable ({error}). "
+                "In a new process, the search goes on after it."
+            ) from error
+
+    def _timed(self, work: Work, is_on_host: bool, best_us: float) -> Trial:
+        timer = timer_of(self._device)
+        enqueue_us = timer.enqueue_us(work)
+        is_gated = self._device.info.has_timer and not is_on_host
+
+        def sample() -> float:
+            nonlocal is_gated
+            gated = timer.device_us(work, self._cold, enqueue_us) if is_gated else None
+            is_gated = gated is not None
+            return timer.call_us(work, self._cold) if gated is None else gated
+
+        samples = [sample() for _ in range(_FIRST_SAMPLES)]
+        if min(samples) > best_us * self._hopeless:
+            return Trial(
+                "dropped", min(samples), f"{min(samples) / best_us:.2f} times the best so far"
+            )
+        return Trial("ok", statistics.median(samples + [sample() for _ in range(_MORE_SAMPLES)]))
+
+    def _final(
+        self, finalists: Mapping[str, Candidate], times: dict[str, float]
+    ) -> dict[str, float]:
+        """Their times in interleaved rounds. Empty if one fails now; that one leaves `times`."""
+        if len(finalists) == 1:
+            return {name: times[name] for name in finalists}
+        for final in self._record.finals:
+            if final.keys() == finalists.keys():
+                return final
+        self._prepare()
+        entries = []
+        for name, candidate in finalists.items():
+            try:
+                work, is_on_host = candidate()
+            except Exception as error:
+                entries.append(Entry(name, lambda: None, [], error=error))
+            else:
+                is_gated = self._device.info.has_timer and not is_on_host
+                entries.append(Entry(name, work, [DEVICE if is_gated else CALL]))
+        while not any(entry.error for entry in entries):
+            band = HOST_BAND if self._device.info.is_cpu else GPU_BAND
+            options = {"band": band, "budget": _FINAL_SECONDS}
+            run_rounds(timer_of(self._device), entries, cold=self._cold, seed=self._seed, **options)
+            if len({tuple(entry.metrics) for entry in entries}) == 1 and entries[0].metrics:
+                final = {entry.name: entry.median_us(entry.metrics[0]) for entry in entries}
+                self._record.finals.append(final)
+                return final
+            # All must be timed in one way.
+            entries = [Entry(each.name, each.work, [CALL], error=each.error) for each in entries]
+        for entry in entries:
+            if entry.error:
+                row = refused(entry.name, entry.error)
+                self._record.trials[entry.name] = Trial(row.status, reason=row.reason)
+                self._record.best = None
+                del times[entry.name]
+                self._record.save()
+                self._require_working_device(entry.name)
+        return {}
+
+    def _none_works(self, names: list[str]) -> str:
+        # Forgotten, since the cause may lie outside the key: in the reference, say.
+        trials = {name: self._record.trials.pop(name) for name in names}
+        self._record.best = None
+        self._record.save()
+        lines = [f"  {name} is {trial.status}: {trial.reason}" for name, trial in trials.items()]
+        return "\n".join([f"none of the {len(names)} candidates works. The first:", *lines[:3]])

@@ -1,0 +1,229 @@
+"""`kl.tune`, which searches a space of settings for any kernel."""
+
+import contextlib
+import functools
+import inspect
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from kernellab.devices import discovery
+from kernellab.devices.base import Device
+from kernellab.devices.operands import device_of, is_array, kind_of, view_of
+from kernellab.devices.source import from_text
+from kernellab.measure.check import Checker
+from kernellab.measure.closeness import Tolerance
+from kernellab.measure.compare import check_arguments, check_numbers
+from kernellab.measure.inputs import arrays_in, copy_of, map_arrays
+from kernellab.measure.search import Search
+from kernellab.measure.timer import Work
+from kernellab.measure.tuning import key_of
+from kernellab.measure.tuning_record import Record
+from kernellab.measure.variant import Case, Variant
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Setting = dict[str, Any]
+_MOST_SETTINGS = 100_000
+_COLUMNS = ["stage", "status", "median_us", "final_us", "reason"]
+
+
+@dataclass(frozen=True)
+class Tuned:
+    best: Setting
+    frame: "pd.DataFrame"
+    """A row for each setting of each stage."""
+
+
+def tune(
+    call: Callable[..., Any],
+    space: Mapping[str, Sequence[Any]],
+    args: Sequence[Any] = (),
+    *,
+    source: Any,
+    reference: Callable[..., Any] | Variant,
+    options: Any = (),
+    where: Callable[..., Any] | None = None,
+    stages: Sequence[Sequence[str]] | None = None,
+    budget: float | None = None,
+    in_place: int | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    out_dtype: DTypeLike | None = None,
+    device: str | Device | None = None,
+    cache: Literal["cold", "warm"] = "cold",
+    remember: bool = True,
+    seed: int = 0,
+) -> Tuned:
+    """Find the fastest right setting of `call(*args, **setting)`, working on copies of `args`.
+
+    Args:
+        call: As a variant of `compare`, with the setting as keyword arguments.
+        space: The values to try for each name. The first ones are the setting to beat.
+        source: The kernel's text or file, or a list of them. A change starts the search afresh.
+        options: Anything else that the times depend on, such as compiler flags.
+        where: Gets a setting as keyword arguments, and says whether it is allowed.
+        stages: Lists of names to vary in turn, the others staying at their best so far.
+        budget: Seconds after which no new setting is tried, shared among the stages.
+        in_place: The place of an argument that `call` updates. The reference gives its new value.
+        remember: Whether to use the cache on disk.
+
+    The others are as in `compare`.
+    """
+    import pandas as pd
+
+    check_arguments({"call": call}, args, cache)
+    numbers = {"budget": budget, "rtol": rtol, "atol": atol, "seed": seed}
+    check_numbers(**{name: value for name, value in numbers.items() if value is not None})
+    if reference is None:
+        raise TypeError(
+            "reference is needed, or the fastest setting might be one that does nothing"
+        )
+    if in_place is not None and not (in_place in range(len(args)) and is_array(args[in_place])):
+        raise ValueError(f"in_place must be the position of an array in args, not {in_place!r}")
+    values = _values_of(space)
+    stages = _checked_stages(stages, values)
+    allowed = _settings(values, where)
+    homes = (device_of(array) for _, array in arrays_in(args, "args"))
+    place = discovery.device(device or next(filter(None, homes), None))
+    case = Case(tuple(args), reference, Tolerance(rtol, atol), out_dtype)
+    key = key_of(place, *_texts(source), _code_of(call), options, _described(args), cache)
+    key += map(str, (in_place, rtol, atol, out_dtype))
+
+    rows, best = [], allowed[0]
+    with place.activate(), Record(key if remember else None).held() as record:
+        candidates = _Candidates(place, case, call, in_place)
+        search = Search(place, record, candidates.prepare, cold=cache == "cold", seed=seed)
+        for number, varied in enumerate(stages):
+            fixed = _name({name: best[name] for name in values if name not in varied})
+            settings = {_name(best): best} | {
+                _name(setting): setting
+                for setting in allowed
+                if _name({name: setting[name] for name in values if name not in varied}) == fixed
+            }
+            left_s = math.inf if budget is None else budget - search.spent_s
+            until_s = search.spent_s + left_s / (len(stages) - number)
+            builders = {name: candidates.builder(setting) for name, setting in settings.items()}
+            best = settings[search.best_of(builders, until_s)]
+            for name, setting in settings.items():
+                status, us, reason, *_ = record.trials.get(name, ("untried", None, "budget spent"))
+                outcome = (number + 1, status, us, search.final.get(name), reason)
+                rows.append(setting | dict(zip(_COLUMNS, outcome, strict=True)))
+    return Tuned(best, pd.DataFrame(rows).astype({"median_us": float, "final_us": float}))
+
+
+class _Candidates:
+    def __init__(
+        self, device: Device, case: Case, call: Callable[..., Any], in_place: int | None
+    ) -> None:
+        self._device, self._case, self._call, self._in_place = device, case, call, in_place
+
+    def builder(self, setting: Setting) -> Callable[[], tuple[Work, bool]]:
+        return functools.partial(self._checked, functools.partial(self._call, **setting))
+
+    def prepare(self) -> Checker:
+        return self._checker
+
+    @functools.cached_property
+    def _args(self) -> tuple[Any, ...]:
+        return tuple(map_arrays(copy_of, self._case.args))
+
+    @functools.cached_property
+    def _checker(self) -> Checker:
+        return Checker(self._device, replace(self._case, args=self._args))
+
+    def _checked(self, call: Callable[..., Any]) -> tuple[Work, bool]:
+        if (place := self._in_place) is None:
+            checked = self._checker.check(Variant(call))
+            return checked.work, checked.is_on_host
+
+        def on(updated: Any, args: Sequence[Any]) -> None:
+            call(*args[:place], updated, *args[place + 1 :])
+
+        def on_a_copy(*args: Any) -> Any:
+            on(updated := copy_of(args[place]), args)
+            return updated
+
+        is_on_host = self._checker.check(Variant(on_a_copy)).is_on_host
+        return functools.partial(on, copy_of(self._args[place]), self._args), is_on_host
+
+
+def _name(setting: Setting) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in sorted(setting.items()))
+
+
+def _values_of(space: Any) -> dict[str, list[Any]]:
+    if not isinstance(space, Mapping) or not space:
+        raise TypeError("space must be a dict that gives each name a list of values")
+    for name, values in space.items():
+        if not isinstance(name, str) or name in ("out", *_COLUMNS):
+            raise ValueError(f"space cannot have the name {name!r}")
+        if not isinstance(values, list | tuple | range | np.ndarray) or not len(values):
+            raise TypeError(f"space[{name!r}] must be a list of values, not {values!r}")
+    if (count := math.prod(map(len, space.values()))) > _MOST_SETTINGS:
+        raise ValueError(f"space has {count:,} settings, and the limit is {_MOST_SETTINGS:,}")
+    return {name: v.tolist() if isinstance(v, np.ndarray) else list(v) for name, v in space.items()}
+
+
+def _checked_stages(stages: Any, values: Mapping[str, Any]) -> list[list[str]]:
+    listed = [[each] if isinstance(each, str) else list(each) for each in stages or [values]]
+    for name in itertools.chain(*listed):
+        if name not in values:
+            raise ValueError(f"stages has {name!r}, but space has only {', '.join(values)}")
+    return listed
+
+
+def _settings(values: Mapping[str, list[Any]], where: Callable[..., Any] | None) -> list[Setting]:
+    settings = (
+        dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())
+    )
+    allowed = [setting for setting in settings if where is None or where(**setting)]
+    if not allowed:
+        raise ValueError("where allows none of the settings")
+    return allowed
+
+
+def _texts(source: Any) -> Iterator[str]:
+    for part in source if isinstance(source, list | tuple) else [source]:
+        if not isinstance(part, str | os.PathLike):
+            raise TypeError(f"source must be text or a file's path, not {type(part).__name__}")
+        if isinstance(part, str) and not os.path.isfile(part):  # noqa: PTH113  Never raises.
+            yield part
+            continue
+        path = Path(part)
+        text = path.read_bytes().decode("latin-1")  # Any encoding will do for noticing a change.
+        with contextlib.suppress(OSError, UnicodeError):  # An include that lies elsewhere.
+            text = from_text(path, text).text
+        yield text
+
+
+def _code_of(call: Any) -> str:
+    if isinstance(call, functools.partial):
+        return _code_of(call.func) + repr(_described((call.args, call.keywords)))
+    try:
+        return inspect.getsource(call)
+    except (OSError, TypeError):
+        return str(getattr(call, "__qualname__", type(call).__qualname__))
+
+
+def _described(value: Any) -> Any:
+    """What a time can depend on: not an array's values, nor a float's."""
+    if isinstance(value, list | tuple):
+        return [_described(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _described(item) for key, item in value.items()}
+    if not is_array(value):
+        is_exact = value is None or isinstance(value, int | np.integer | str | np.dtype | type)
+        return value if is_exact else type(value).__name__
+    if (home := device_of(value)) is None:
+        return kind_of(value), np.asarray(value).__array_interface__ | {"data": None}
+    view = view_of(home, value)
+    return view.shape, view.strides, str(view.dtype), view.offset % 16

@@ -45,8 +45,8 @@ class Info:
     instructions: frozenset[str] = frozenset()
     """Which of "mma.sync" (with cp.async) and "wgmma" (with TMA and clusters) it has."""
     has_images: bool = False
-    reads_half_images: bool = False
-    """As half4, with no way through float4."""
+    has_half_functions: bool = False
+    """OpenCL's built-in functions take half. NVIDIA's has the operators without them."""
     has_timer: bool = True
     pci_address: str | None = None
 

@@ -82,6 +82,7 @@ class OpenCLKernel(Kernel):
         except cl.Error:
             raise ValueError(f"{source.name} has no kernel named {name!r}") from None
         self._arguments_in_use = threading.Lock()
+        self._scalars: dict[int, bytes | None] = {}
         self.device = device
         # NVIDIA answers 256 for every kernel, and says at launch if more is too many.
         limit = device.info.max_threads if self._binary.assembly else self._fact("WORK_GROUP_SIZE")
@@ -104,7 +105,11 @@ class OpenCLKernel(Kernel):
     def _enqueue(self, items: Shape, local: Shape | None, args: tuple[Any, ...]) -> None:
         with self._arguments_in_use:
             for position, argument in enumerate(args):
-                self._kernel.set_arg(position, argument)
+                # A kernel keeps its arguments, and PyOpenCL takes some 10 µs to set a scalar.
+                bits = argument.tobytes() if isinstance(argument, np.generic) else None
+                if bits is None or bits != self._scalars.get(position):
+                    self._kernel.set_arg(position, argument)
+                    self._scalars[position] = bits
             try:
                 cl.enqueue_nd_range_kernel(self.device.queue, self._kernel, items, local)
             except cl.Error as error:
@@ -331,7 +336,7 @@ def _read_info(queue: Any) -> Info:
         grid_constant=False,
         has_float64="cl_khr_fp64" in device.extensions,
         has_images=bool(device.image_support),
-        reads_half_images="cl_khr_fp16" in device.extensions and not is_cpu,
+        has_half_functions="cl_khr_fp16" in device.extensions,
         has_timer=bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE),
         pci_address=_nvidia_pci_address(device),
     )

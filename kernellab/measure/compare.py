@@ -91,9 +91,8 @@ def compare(
                 facts |= {"max_error": closeness.max_error, "inexact": closeness.inexact}
             facts |= explain(checked.launches, instructions or {})
             rows[name] = Row(name, "ok", is_on_host=checked.is_on_host, facts=facts)
-            entries.append(
-                Entry(name, checked.work, [CALL, *([] if checked.is_on_host else gated)])
-            )
+            metrics = [CALL] if checked.is_on_host else [CALL, *gated]
+            entries.append(Entry(name, checked.work, metrics, is_on_host=checked.is_on_host))
         del checker, checker_of
 
         if entries:

@@ -27,6 +27,7 @@ class Entry:
     work: Work
     metrics: list[str]
     is_ceiling: bool = False
+    is_on_host: bool = False
     enqueue_us: float = 0.0
     repeats: int = 1
     spent_s: float = 0.0
@@ -106,6 +107,8 @@ def _sample(timer: Timer, entry: Entry, metric: str, cold: bool) -> float | None
         else:
             entry.metrics = [CALL]
             entry.samples.pop(DEVICE, None)
+    if entry.is_on_host:
+        timer.let_host_threads_rest()
     entry.spent_s += time.perf_counter() - start
     return microseconds
 

@@ -14,6 +14,7 @@ from kernellab.measure.tools import group_size, launch, scrambled
 Work = Callable[[], Any]
 
 _MIB = 1 << 20
+_GLANCE_S, _LONGEST_REST_S = 0.004, 0.15  # Other threads' time is counted by the scheduler's tick.
 _SHORTEST_HOLD_US = 100.0
 _LAST_HOLD_US = 50_000.0  # Outlasts a host thread that was descheduled.
 
@@ -66,6 +67,15 @@ class Timer:
             if not opened_early:
                 return elapsed
         return None
+
+    def let_host_threads_rest(self) -> None:
+        """BLAS and OpenMP spin for a while after a call, on cores that the next variant needs."""
+        deadline = time.perf_counter() + _LONGEST_REST_S
+        while self.device.info.is_cpu and time.perf_counter() < deadline:
+            before = time.process_time()
+            time.sleep(_GLANCE_S)
+            if time.process_time() - before < _GLANCE_S / 4:
+                break
 
     def hold(self, microseconds: float) -> None:
         self._spin(round(microseconds * self._steps_per_us))

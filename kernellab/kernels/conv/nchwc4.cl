@@ -18,6 +18,10 @@ typedef half4 real4;
 typedef half16 real16;
 #define LOAD(count, name, at) START(const half##count, name)[at]
 #define STORE_4(value, name, at) START(half4, name)[at] = value
+#if !HALF_FUNCTIONS
+#undef mad
+#define mad(a, b, c) ((a) * (b) + (c))
+#endif
 #else
 typedef float4 real4;
 typedef float16 real16;
@@ -36,10 +40,11 @@ __constant sampler_t bordered = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP 
 #define INPUT __read_only image3d_t x
 #if !(IS_HALF && HALF_ARITHMETIC)
 #define PIXEL(block, row, column) read_imagef(x, bordered, (int4)(column, row, block, 0))
-#elif READS_HALF_IMAGES
+#elif HALF_FUNCTIONS
 #define PIXEL(block, row, column) read_imageh(x, bordered, (int4)(column, row, block, 0))
 #else
-#define PIXEL(block, row, column) convert_half4(read_imagef(x, bordered, (int4)(column, row, block, 0)))
+INLINE half4 as_halves(float4 v) { return (half4)((half)v.x, (half)v.y, (half)v.z, (half)v.w); }
+#define PIXEL(block, row, column) as_halves(read_imagef(x, bordered, (int4)(column, row, block, 0)))
 #endif
 #else
 #define INPUT ARRAY(x)

@@ -157,7 +157,7 @@ class Reproduction:
             IS_HALF=bool(self.dtype == np.float16),
             HALF_ARITHMETIC=self.has_half_sums,
             FROM_IMAGE=bool(self._image),
-            READS_HALF_IMAGES=self.device.info.reads_half_images,
+            HALF_FUNCTIONS=self.device.info.has_half_functions,
         )
 
     def variant(self, form: str, **setting: Any) -> VariantWithCase:

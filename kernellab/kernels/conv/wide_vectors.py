@@ -22,7 +22,7 @@ class Tile(NamedTuple):
 
 
 def plans(given: Problem, target: Target) -> Iterator[Plan]:
-    for columns, rows, most in itertools.product((6, 5, 4, 12), (8, 4, 1), (48, 24)):
+    for columns, rows, most in itertools.product((6, 5, 4, 12), (8, 4, 1), (48,)):
         problem = given.with_width(7 * columns).with_width(4 * columns)
         _, _, height, width = problem.y.shape
         width = ceil_div(width, ceil_div(width, most) * columns) * columns

@@ -207,14 +207,18 @@ class OpenCLDevice(Device):
         )
 
     def fill(self, target: View, byte: int) -> None:
-        # Some runtimes write one pattern at a time, so the bulk gets the longest there is.
+        # Runtimes are quick only with a long pattern, and NVIDIA's faults at an offset over 2 GiB.
         end = target.offset + target.nbytes
         low = min(ceil_div(target.offset, 128) * 128, end)
-        high = max(end // 128 * 128, low)
-        for start, stop, width in ((target.offset, low, 1), (low, high, 128), (high, end, 1)):
+        high = max(end // 128 * 128, low) if low < 2**31 else low
+        if low < high:
+            pattern = np.full(128, byte, np.uint8)
+            cl.enqueue_fill_buffer(self.queue, target.memory, pattern, low, high - low)
+        for start, stop in ((target.offset, low), (high, end)):
             if start < stop:
-                pattern = np.full(width, byte, np.uint8)
-                cl.enqueue_fill_buffer(self.queue, target.memory, pattern, start, stop - start)
+                arguments = (np.uint64(start), np.uint64(stop - start), np.uint8(byte))
+                kernel = self.kernel(PROBES, "fill_bytes")
+                kernel(ceil_div(stop - start, 64), 64, target.memory, *arguments)
 
     @contextlib.contextmanager
     def poisoned_allocations(self, byte: int, guard: int) -> Iterator[list[View]]:

@@ -1,7 +1,11 @@
-// Kernels that ask a device what it can really do.
+// The back ends' own kernels. Most ask a device what it can really do.
 #include "dialect.h"
 
 KERNEL void count_up(ARRAY(out)) { START(u32, out)[GLOBAL_ID] = (u32)GLOBAL_ID + 1; }
+
+KERNEL void fill_bytes(ARRAY(out), u64 count, u8 byte) {
+  if (GLOBAL_ID < count) START(u8, out)[GLOBAL_ID] = byte;
+}
 
 KERNEL void read_address(ARRAY(array), ARRAY(out), u32 slot) {
   START(u64, out)[slot] = (u64)START(u8, array);

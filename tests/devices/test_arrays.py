@@ -68,3 +68,12 @@ def test_a_users_own_opencl_queue(device):
     copy = {"copy": lambda x: kl.concat([x])}
     result = kl.compare(copy, (mine,), reference=lambda x: x, budget=0, cache="warm")
     assert result.frame[["status", "metric"]].values.tolist() == [["ok", "call time"]]
+
+
+@pytest.mark.small
+@pytest.mark.parametrize(("start", "stop"), [(0, 256), (3, 9), (100, 400), (128, 129)])
+def test_a_fill_sets_its_own_bytes_only(device, start, stop):
+    whole, expected = device.put(np.zeros(400, np.uint8)), np.zeros(400, np.uint8)
+    device.fill(whole._replace(offset=whole.offset + start, shape=(stop - start,)), 7)
+    expected[start:stop] = 7
+    assert (device.get(whole) == expected).all()

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 __all__ = [
+    "Experiment",
+    "Kernel",
     "Unavailable",
     "Variant",
     "compare",
@@ -24,6 +26,8 @@ __all__ = [
 
 # Loaded on first use, so that importing kernellab costs nothing and needs no runtime.
 _HOMES = {
+    "Experiment": "experiment.handle",
+    "Kernel": "measure.own_kernel",
     "Unavailable": "devices.errors",
     "Variant": "measure.variant",
     "compare": "measure.compare",
@@ -45,11 +49,13 @@ if TYPE_CHECKING:
     from kernellab.devices.discovery import device
     from kernellab.devices.errors import Unavailable
     from kernellab.devices.operands import to_numpy
+    from kernellab.experiment.handle import Experiment
     from kernellab.kernels.concat.public import concat, split
     from kernellab.kernels.conv.public import conv2d
     from kernellab.kernels.elementwise.public import fma, fuse, relu, sigmoid
     from kernellab.kernels.gemm.public import matmul
     from kernellab.measure.compare import compare
+    from kernellab.measure.own_kernel import Kernel
     from kernellab.measure.tune import tune
     from kernellab.measure.tuning import tuning
     from kernellab.measure.variant import Variant
@@ -60,6 +66,11 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'kernellab' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"kernellab.{_HOMES[name]}"), name)
     return globals()[name]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext kernellab` adds the cell magic `%%kernel`."""
+    import_module("kernellab.experiment.magic").register(shell)
 
 
 def __dir__() -> list[str]:

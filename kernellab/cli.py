@@ -1,9 +1,12 @@
 """The command line: arguments in, exit status out. Each command imports what it needs."""
 
 import contextlib
+import shlex
+import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -63,6 +66,9 @@ def list_experiments() -> None:
 @click.option("--size", type=click.Choice(SIZES), help="Default: quick, which suits a CPU.")
 @click.option("-p", "pairs", nargs=2, multiple=True, metavar="NAME VALUE", help="Set a parameter.")
 @click.option("-f", "file", type=_PATH, metavar="PARAMS.yaml", help="Parameters; -p wins over it.")
+@click.option("--cases", type=_PATH, metavar="FILE.csv", help="Your own shapes.")
+@click.option("--dry-run", is_flag=True, help="Print the parameters and cases, and run nothing.")
+@click.option("--resume", is_flag=True, help="Run only what is missing from --out.")
 @click.option("--out", type=_PATH, metavar="DIR", help="New or empty. Default: one in reports/.")
 @click.option(
     "--timeout",
@@ -77,6 +83,9 @@ def run(
     size: str | None,
     pairs: tuple[tuple[str, str], ...],
     file: Path | None,
+    cases: Path | None,
+    dry_run: bool,
+    resume: bool,
     out: Path | None,
     timeout: int,
 ) -> None:
@@ -85,30 +94,96 @@ def run(
     from kernellab.suite.notebooks import UsageError
     from kernellab.suite.parameters import read_file
 
-    with _bad_usage_on(UsageError):
+    with _bad_usage_on(UsageError), contextlib.ExitStack() as stack:
         given = (read_file(file) if file else {}) | dict(pairs)
-        given |= {name: value for name, value in (("device", device), ("size", size)) if value}
-        folder = suite.run(names, given, out, timeout)
-    sys.exit(_report(folder))
+        options = {"device": device, "size": size, "case_file": cases and str(cases)}
+        jobs = suite.jobs_of(
+            names, given | {name: value for name, value in options.items() if value}
+        )
+        if dry_run:
+            click.echo("\n".join(line for job in jobs for line in job.described()))
+            return
+        folder = stack.enter_context(suite.claimed_folder(out, resume))
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        stopped = ""
+        try:
+            suite.run(jobs, folder, timeout)
+        except (KeyboardInterrupt, OSError) as error:
+            stopped = str(error) or "interrupted"
+        try:
+            status = _report(folder)[0]
+        except (OSError, ValueError) as error:
+            stopped, status = stopped or f"the report could not be written: {error}", FAULT
+        if stopped:
+            click.echo(f"kernellab: {stopped}. What had finished is kept; to go on, add", err=True)
+            click.echo(f"  --resume --out {shlex.quote(str(folder))}", err=True)
+    sys.exit(FAULT if stopped else status)
 
 
 @app.command()
 @click.argument("runs", nargs=-1, required=True, type=_PATH, metavar="RUN...")
-def report(runs: tuple[Path, ...]) -> None:
-    """Write a run's page, summary and merged tables again."""
-    sys.exit(max([_report(folder) for folder in runs]))
-
-
-def _report(folder: Path) -> int:
-    from kernellab.report.render import render
-    from kernellab.report.terminal import print_verdicts
+@click.option(
+    "--out",
+    type=_PATH,
+    default="claims-by-device.html",
+    metavar="FILE",
+    help="For several runs, their page. Default: claims-by-device.html.",
+)
+def report(runs: tuple[Path, ...], out: Path) -> None:
+    """Write a run's page, summary and tables again; for several, a page of claims by devices."""
+    from kernellab.report.devices_page import render_devices
     from kernellab.results.folder import FolderError
 
     with _bad_usage_on(FolderError, OSError):
-        sections = render(folder)
+        reports = {folder: _report(folder) for folder in runs}
+        if len(reports) > 1:
+            render_devices({folder: sections for folder, (_, sections) in reports.items()}, out)
+            click.echo(f"Claims by devices: {out.resolve()}")
+    sys.exit(max(status for status, _ in reports.values()))
+
+
+@app.command()
+@click.argument("old", type=_PATH)
+@click.argument("new", type=_PATH)
+@click.option(
+    "--threshold",
+    metavar="PERCENT",
+    help="The slowdown that counts, such as 10%. Default: 5% on a GPU, 25% on a CPU.",
+)
+@click.option("--markdown", is_flag=True, help="Print a table to paste into a pull request.")
+def diff(old: Path, new: Path, threshold: str | None, markdown: bool) -> None:
+    """Compare two runs row by row, and exit with 1 on a regression."""
+    from kernellab.report import diff as differences
+    from kernellab.report.summary import render_diff
+    from kernellab.report.terminal import print_diff
+
+    with _bad_usage_on(ValueError):
+        found = differences.diff(old, new, differences.read_threshold(threshold))
+    click.echo(render_diff(found)) if markdown else print_diff(found)
+    sys.exit(FAULT if found.regressions else 0)
+
+
+@app.command()
+@click.argument("name", type=_PATH)
+def new(name: Path) -> None:
+    """Write NAME.ipynb and NAME.cl: an experiment of your own, ready to run."""
+    from kernellab.suite.new import create
+    from kernellab.suite.notebooks import UsageError
+
+    with _bad_usage_on(UsageError):
+        notebook, kernels = create(name)
+    click.echo(f"Wrote {notebook} and {kernels}. Next: kernellab run {shlex.quote(str(notebook))}")
+
+
+def _report(folder: Path) -> tuple[int, list[Any]]:
+    """The exit status, and the report's sections."""
+    from kernellab.report.render import render
+    from kernellab.report.terminal import print_verdicts
+
+    sections = render(folder)
     print_verdicts(sections)
     click.echo(f"\nReport: {folder.resolve() / 'index.html'}")
-    return FAULT if any(section.stored.faults for section in sections) else 0
+    return FAULT if any(section.stored.faults for section in sections) else 0, sections
 
 
 @contextlib.contextmanager

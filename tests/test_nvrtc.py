@@ -91,6 +91,7 @@ def builds(architecture):
     for place in range(3):
         for name in ("one_launch", "one_input"):
             yield "kernels/concat/stepwise.cl", name, STEPWISE | {"TABLE_PLACE": place}
+    yield "measure/spin.cu", "spin", {}
     yield "measure/fma.cl", "multiply_add", {"LANES": 1, "CHAINS": 8}
     for file in ("measure/harness.cl", "devices/probes.cl"):
         for name in kernels_in(PACKAGE / file) - {"square_halves"}:

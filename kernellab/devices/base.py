@@ -48,6 +48,8 @@ class Info:
     has_half_functions: bool = False
     """OpenCL's built-in functions take half. NVIDIA's has the operators without them."""
     has_timer: bool = True
+    waits_for_all_streams: bool = False
+    largest_array_bytes: int | None = None
     pci_address: str | None = None
 
 
@@ -75,9 +77,9 @@ class Kernel(ABC):
         if self.device.launch_log is not None:
             self.device.launch_log.append((self, threads))
 
+    @abstractmethod
     def over(self, items: Shape, local: Shape | None, *args: Any) -> None:
-        """Launch at least these work-items. With no local size, the driver groups them."""
-        raise Unavailable("a launch in several dimensions needs OpenCL")
+        """Launch at least these work-items. With no local size, OpenCL's driver groups them."""
 
     def bound(
         self, groups: int, threads: int, arrays: int, numbers: int, rest: Sequence[np.generic]
@@ -112,6 +114,9 @@ class LibraryCall(Kernel):
     def _launch(self, groups: int, threads: int, args: tuple[Any, ...]) -> None:
         raise TypeError(f"{self.name} is launched by its library")
 
+    def over(self, items: Shape, local: Shape | None, *args: Any) -> None:
+        self._launch(0, 0, args)
+
     def _read_resources(self, threads: int) -> Resources:
         return Resources()
 
@@ -121,6 +126,8 @@ class LibraryCall(Kernel):
 
 class Device(ABC):
     """One in-order queue on one device. Users rely on `id`, `name`, `asarray` and `synchronize`."""
+
+    language: str
 
     def __init__(self, device_id: str, info: Info) -> None:
         self.id = device_id
@@ -196,6 +203,10 @@ class Device(ABC):
         """The two kernel arguments that the dialect's ARRAY(name) declares."""
 
     @abstractmethod
+    def plain_pointer(self, view: View) -> Any:
+        """The one kernel argument for a parameter that is a pointer."""
+
+    @abstractmethod
     def addresses(self, views: Sequence[View]) -> list[int]:
         """Addresses that a kernel can follow while the views live. May wait, or be Unavailable."""
 
@@ -260,6 +271,10 @@ class Device(ABC):
 
     @abstractmethod
     def compile(self, source: Source, name: str) -> Kernel: ...
+
+    @abstractmethod
+    def adopt(self, kernel: Any) -> Kernel:
+        """Wrap one that this back end's own library compiled."""
 
     @property
     @abstractmethod

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import struct
 import threading
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
+from kernellab._arithmetic import ceil_div
 from kernellab.devices import nvrtc, tensor_map
 from kernellab.devices.base import BoundLaunch, Device, Info, Kernel
 from kernellab.devices.resources import Resources, ptx_body
@@ -37,15 +39,9 @@ def open_device(index: int) -> "CudaDevice":
 class CudaKernel(Kernel):
     device: "CudaDevice"
 
-    def __init__(self, device: "CudaDevice", source: Source, name: str) -> None:
-        self._dynamic_bytes = 0
-        self._binary = nvrtc.compile_cubin(source, device.architecture)
-        if ptx_body(self._binary.assembly, name) is None:
-            raise ValueError(f"{source.name} has no kernel named {name!r}")
+    def __init__(self, device: "CudaDevice", function: Any, name: str, ptx: str = "") -> None:
+        self._dynamic_bytes, self._function, self._ptx = 0, function, ptx
         with device.activate():
-            module = cupy.cuda.Module()
-            module.load(self._binary.code)
-            self._function = module.get_function(name)
             super().__init__(device, name, self._attribute("MAX_THREADS_PER_BLOCK"))
 
     def _attribute(self, name: str) -> int:
@@ -61,6 +57,12 @@ class CudaKernel(Kernel):
     def _launch(self, groups: int, threads: int, args: tuple[Any, ...]) -> None:
         with self.device.activate():
             self._function((groups,), (threads,), args, self._dynamic_bytes)
+
+    def over(self, items: Shape, local: Shape | None, *args: Any) -> None:
+        local = local or (256, 1, 1)[: len(items)]
+        self._admit(math.prod(local))
+        with self.device.activate():
+            self._function(tuple(map(ceil_div, items, local)), local, args, self._dynamic_bytes)
 
     def bound(
         self, groups: int, threads: int, arrays: int, numbers: int, rest: Sequence[np.generic]
@@ -107,10 +109,12 @@ class CudaKernel(Kernel):
             )
 
     def assembly(self) -> str | None:
-        return ptx_body(self._binary.assembly, self.name)
+        return ptx_body(self._ptx, self.name)
 
 
 class CudaDevice(Device):
+    language = "CUDA"
+
     def __init__(self, index: int) -> None:
         facts = runtime.getDeviceProperties(index)
         capability = (facts["major"], facts["minor"])
@@ -134,6 +138,7 @@ class CudaDevice(Device):
             instructions=frozenset(
                 ["mma.sync"] * (capability >= (8, 0)) + ["wgmma"] * (capability == (9, 0))
             ),
+            waits_for_all_streams=True,
             pci_address=runtime.deviceGetPCIBusId(index),
         )
         super().__init__(f"cuda:{index}", info)
@@ -160,6 +165,9 @@ class CudaDevice(Device):
 
     def pointer(self, view: View) -> tuple[Any, Any]:
         return np.uint64(view.offset), _NO_OFFSET
+
+    def plain_pointer(self, view: View) -> Any:
+        return np.uint64(view.offset)
 
     def addresses(self, views: Sequence[View]) -> list[int]:
         return [view.offset for view in views]
@@ -219,7 +227,17 @@ class CudaDevice(Device):
         return tensor_map.encode(view.offset, view.shape, view.strides, box)
 
     def compile(self, source: Source, name: str) -> Kernel:
-        return CudaKernel(self, source, name)
+        binary = nvrtc.compile_cubin(source, self.architecture)
+        if ptx_body(binary.assembly, name) is None:
+            raise ValueError(f"{source.name} has no kernel named {name!r}")
+        with self.activate():
+            module = cupy.cuda.Module()
+            module.load(binary.code)
+            return CudaKernel(self, module.get_function(name), name, binary.assembly)
+
+    def adopt(self, kernel: Any) -> Kernel:
+        with self.activate():
+            return CudaKernel(self, kernel.kernel, kernel.name)
 
     @property
     def has_half_arithmetic(self) -> bool:

@@ -1,5 +1,6 @@
 """Compile CUDA source to a cubin. This needs NVRTC, but no GPU and no driver."""
 
+import re
 from typing import Any
 
 from kernellab.devices.cache import Binary, cached
@@ -10,6 +11,11 @@ from kernellab.devices.source import Source
 def compile_cubin(source: Source, architecture: str) -> Binary:
     """CuPy's own compile step is bypassed because it flushes subnormals to zero."""
     options = [f"--gpu-architecture={architecture}", "--std=c++17", "--ptxas-options=-v"]
+    if re.search(r"#\s*include\s*<", source.text):
+        from cuda.pathfinder import find_nvidia_header_directory
+
+        folders = map(find_nvidia_header_directory, ("cudart", "cccl"))
+        options += [f"--include-path={folder}" for folder in folders if folder]
     if source.is_exact:
         options.append("--fmad=false")
     if version() >= (12, 9):

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from kernellab._arithmetic import ceil_div
 from kernellab.devices.base import PROBES, Device, Info, Kernel
+from kernellab.devices.cache import Binary
 from kernellab.devices.errors import CompileError, Unavailable
 from kernellab.devices.icd import all_runtimes_visible
 from kernellab.devices.opencl_build import build_program
@@ -75,18 +76,14 @@ def device_of_queue(queue: Any) -> "OpenCLDevice":
 class OpenCLKernel(Kernel):
     device: "OpenCLDevice"
 
-    def __init__(self, device: "OpenCLDevice", source: Source, name: str) -> None:
-        program, self._binary = device.program(source)
-        try:
-            self._kernel = cl.Kernel(program, name)
-        except cl.Error:
-            raise ValueError(f"{source.name} has no kernel named {name!r}") from None
+    def __init__(self, device: "OpenCLDevice", kernel: Any, binary: Binary) -> None:
+        self._kernel, self._binary = kernel, binary
         self._arguments_in_use = threading.Lock()
         self._scalars: dict[int, bytes | None] = {}
         self.device = device
         # NVIDIA answers 256 for every kernel, and says at launch if more is too many.
         limit = device.info.max_threads if self._binary.assembly else self._fact("WORK_GROUP_SIZE")
-        super().__init__(device, name, limit)
+        super().__init__(device, kernel.function_name, limit)
 
     def _fact(self, name: str) -> int:
         fact = getattr(cl.kernel_work_group_info, name)
@@ -132,6 +129,8 @@ class OpenCLKernel(Kernel):
 
 
 class OpenCLDevice(Device):
+    language = "OpenCL"
+
     def __init__(self, queue: Any) -> None:
         if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
             raise ValueError("kernellab needs an in-order OpenCL queue; this one is out of order")
@@ -171,6 +170,11 @@ class OpenCLDevice(Device):
 
     def pointer(self, view: View) -> tuple[Any, Any]:
         return view.memory, np.uint64(view.offset)
+
+    def plain_pointer(self, view: View) -> Any:
+        if view.offset:
+            raise ValueError("OpenCL cannot point into a buffer; pass an array that starts its own")
+        return view.memory
 
     def addresses(self, views: Sequence[View]) -> list[int]:
         if not self._follows_addresses:
@@ -287,7 +291,23 @@ class OpenCLDevice(Device):
         cl.enqueue_copy(self.queue, image, pixels.memory, **place)
 
     def compile(self, source: Source, name: str) -> Kernel:
-        return OpenCLKernel(self, source, name)
+        program, binary = self.program(source)
+        try:
+            kernel = cl.Kernel(program, name)
+        except cl.Error:
+            raise ValueError(f"{source.name} has no kernel named {name!r}") from None
+        return OpenCLKernel(self, kernel, binary)
+
+    def adopt(self, kernel: Any) -> Kernel:
+        if kernel.context != self.queue.context:
+            raise ValueError(
+                f"{kernel.function_name} belongs to another OpenCL context than the arrays; "
+                "build it with x.context"
+            )
+        # A kernel object of our own, since one keeps its arguments.
+        return OpenCLKernel(
+            self, cl.Kernel(kernel.program, kernel.function_name), Binary(b"", "", "")
+        )
 
     @functools.cached_property
     def has_half_arithmetic(self) -> bool:
@@ -341,6 +361,7 @@ def _read_info(queue: Any) -> Info:
         has_float64="cl_khr_fp64" in device.extensions,
         has_images=bool(device.image_support),
         has_half_functions="cl_khr_fp16" in device.extensions,
+        largest_array_bytes=device.max_mem_alloc_size,
         has_timer=bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE),
         pci_address=_nvidia_pci_address(device),
     )

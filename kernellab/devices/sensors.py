@@ -49,3 +49,14 @@ def read_clocks(pci_address: str | None) -> dict[str, Any]:
         }
     except nvml.NVMLError:
         return {}
+
+
+def processes_on(pci_address: str | None) -> int:
+    """How many are using the GPU, this one included. Zero if the device does not tell."""
+    nvml = _library() if pci_address else None
+    if not nvml:
+        return 0
+    try:
+        return len(nvml.nvmlDeviceGetComputeRunningProcesses(_handle(pci_address)))
+    except nvml.NVMLError:
+        return 0

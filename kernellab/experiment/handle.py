@@ -2,6 +2,7 @@
 
 import datetime
 import html
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -13,15 +14,22 @@ from matplotlib.figure import Figure
 
 from kernellab._files import SIZES, bundled, write_whole
 from kernellab.devices import discovery
+from kernellab.devices.sensors import processes_on
+from kernellab.experiment.case_file import read_cases
 from kernellab.experiment.display import Shown, excerpt, shown_table
+from kernellab.experiment.schemas import OWN, SCHEMAS, why_too_large
 from kernellab.experiment.standings import details, standings
+from kernellab.kernels.peer_libraries import unavailable
+from kernellab.kernels.shapes import shapes_of
 from kernellab.measure.compare import compare
 from kernellab.results import folder, plots, provenance
 from kernellab.results.claims import VERDICTS, judge_claim, readable_claims
 from kernellab.results.comparison import Comparison
-from kernellab.results.data import read_data, select_cases
+from kernellab.results.data import bundled_cases, chosen, read_data
 from kernellab.results.estimates import DEVICE
 
+RUNNERS_DEVICE = "KERNELLAB_RUNNERS_DEVICE"
+"""Set by the runner, which has that device open too and is no stranger on it."""
 _BUDGET_SECONDS = {"quick": 0.5, "full": 1.5}
 
 
@@ -39,12 +47,19 @@ class Experiment:
         size: str = "quick",
         out: str | Path | None = None,
         seed: int = 0,
+        case_file: str | Path | None = None,
     ) -> None:
         if size not in SIZES:
             raise ValueError(f"size must be 'quick' or 'full', not {size!r}")
         self.device = discovery.device(device)
         self._name, self._source, self._size, self._seed = name, source, size, seed
         self._out = Path(str(out)).expanduser().resolve() if out else None
+        if self._out and (self._out / folder.EXPERIMENT_FILE).exists():
+            raise FileExistsError(f"{self._out} holds results, and none are overwritten")
+        self._schema = SCHEMAS.get(name, OWN)
+        self._given = read_cases(Path(case_file).expanduser(), self._schema) if case_file else None
+        self._own_processes = 1 + (self.device.id == os.environ.get(RUNNERS_DEVICE))
+        self._other_processes = 0
         self._started = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         self._comparisons: dict[str, Comparison] = {}
         self._claims: dict[tuple[str, ...], dict[str, Any]] = {}
@@ -57,8 +72,39 @@ class Experiment:
         )
 
     def cases(self, use: str, only: Sequence[str] | str = ()) -> dict[str, SimpleNamespace]:
-        """This size's rows of data/<name>_cases.csv, by name. The columns are text attributes."""
-        return select_cases(self._name, self._size, use, only)
+        """This size's rows of data/<name>_cases.csv, by name. The columns are text attributes.
+
+        A case file replaces those whose use is "peers".
+        """
+        if use != "peers":
+            return chosen(bundled_cases(self._name, self._size, use), only)
+        return self._fitting(
+            chosen(self._given or bundled_cases(self._name, self._size, use), only)
+        )
+
+    def shapes(self, defaults: Sequence[int | Sequence[int]]) -> dict[str, tuple[int, ...]]:
+        """By name: the case file's shapes if there is one, else these, but for any too large."""
+        listed = [[each] if isinstance(each, int) else list(each) for each in defaults]
+        cases = self._given or {
+            "×".join(map(str, shape)): SimpleNamespace(shape=str(tuple(shape)), dtype="float32")
+            for shape in listed
+        }
+        return {
+            name: shapes_of(case.shape, self._seed)[0]
+            for name, case in self._fitting(cases).items()
+        }
+
+    def _fitting(self, cases: dict[str, SimpleNamespace]) -> dict[str, SimpleNamespace]:
+        """The others are recorded as unavailable."""
+        fitting = {}
+        for name, case in cases.items():
+            if reason := why_too_large(self._schema, case, self.device.info):
+                print(f"{name} is {reason}", flush=True)
+                variants = {"any": unavailable(reason)}
+                self._comparisons[name] = compare(variants, reference=None, device=self.device)
+            else:
+                fitting[name] = case
+        return fitting
 
     def compare(self, case: str, *args: Any, **options: Any) -> Comparison:
         """`kl.compare` on this device, recorded under the case's name."""
@@ -69,6 +115,8 @@ class Experiment:
             "budget": _BUDGET_SECONDS[self._size],
         }
         self._comparisons[case] = compare(*args, **defaults | options)
+        others = processes_on(self.device.info.pci_address) - self._own_processes
+        self._other_processes = max(self._other_processes, others)
         return self._comparisons[case]
 
     def published(self, *prefix: str) -> dict[str, float]:
@@ -235,6 +283,7 @@ class Experiment:
             "device": self.device.describe(),
             "driver": self.device.info.driver,
             "clocks": _clock_ranges(clocks),
+            "other_processes": self._other_processes,
             "parameters": {"device": self.device.id, "size": self._size, "seed": self._seed},
             "seed": self._seed,
             "figures": figures,
@@ -242,7 +291,7 @@ class Experiment:
                 {
                     "caption": caption,
                     "columns": [*map(str, table)],
-                    "rows": table.astype(str).fillna("").to_numpy().tolist(),
+                    "rows": table.astype(str).where(table.notna(), "").to_numpy().tolist(),
                 }
                 for caption, table in self._tables.items()
             ],

@@ -10,7 +10,7 @@ from kernellab.devices.base import Device
 from kernellab.devices.view import View
 from kernellab.measure.timer import Work, timer_of
 from kernellab.measure.tools import HARNESS, group_size, launch, scrambled
-from kernellab.results.comparison import COPY_CEILINGS, LAUNCH_CEILING
+from kernellab.results.comparison import COPY_CEILINGS, LAUNCH_CEILING, YARDSTICK
 
 FMA = Path(__file__).with_name("fma.cl")
 _CHAINS = 8
@@ -18,8 +18,9 @@ _STRETCH = 4096  # Vectors for each thread of a CPU.
 
 
 def ceiling_work(device: Device, nbytes: int | None) -> dict[str, Work]:
-    """An empty launch, and two copies that read and write `nbytes` in all."""
+    """An empty launch, the yardstick, and two copies that read and write `nbytes` in all."""
     work: dict[str, Work] = {LAUNCH_CEILING: lambda: launch(device, "nothing", 1, np.uint32(0))}
+    work[YARDSTICK] = functools.partial(copy_by_kernel, device, *_yardstick(device))
     if nbytes:
         vectors = ceil_div(nbytes, 32)
         source = scrambled(device, vectors * 16)
@@ -28,6 +29,13 @@ def ceiling_work(device: Device, nbytes: int | None) -> dict[str, Work]:
         work[by_kernel] = lambda: copy_by_kernel(device, target, source)
         work[by_runtime] = lambda: device.copy(target, source)
     return work
+
+
+@functools.cache
+def _yardstick(device: Device) -> tuple[View, View]:
+    """Its size must never change, or stored runs could not be set beside new ones."""
+    source = scrambled(device, (8 if device.info.is_cpu else 64) << 20)
+    return device.empty(source.shape, source.dtype), source
 
 
 def copy_by_kernel(device: Device, target: View, source: View) -> None:

@@ -106,13 +106,17 @@ class Checker:
                     ):
                         returned = work()
                     self._device.synchronize()
+                    at_return = self._snapshot(outputs)
                     self._require_unchanged(inputs)
                     self._require_guards(outputs, guards, poison)
                     results = outputs.arrays if gets_out else self._as_list(returned)
                     if self._has_reference:
                         closeness = self._require_answer(results, poison)
+                    if any(which_differ(self._device, at_return)):
+                        raise WrongResult("it returned before its work on another queue was done")
         except Exception:
-            inputs.undo_changes()
+            with contextlib.suppress(Exception):  # A broken device must not hide the cause.
+                inputs.undo_changes()
             raise
         # Device time would miss the work behind any result on the host, a plain number included.
         results = results or [array for _, array in arrays_in(returned, "")] or [returned]
@@ -144,6 +148,16 @@ class Checker:
         if not isinstance(returned, list | tuple) or len(returned) != len(self._expected):
             raise WrongResult(f"it should return {len(self._expected)} arrays")
         return list(returned)
+
+    def _snapshot(self, outputs: _Outputs) -> list[tuple[View, View]]:
+        """Each output beside a copy, where nothing can wait for a variant's own queues."""
+        blocks = [] if self._device.info.waits_for_all_streams else outputs.blocks
+        pairs = [(b, self._device.empty(b.shape, b.dtype)) for b in blocks if isinstance(b, View)]
+        for block, copy in pairs:
+            self._device.copy(copy, block)
+        if pairs:
+            self._device.synchronize()
+        return pairs
 
     # Poison and guard bands
 

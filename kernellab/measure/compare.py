@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Literal
 
@@ -17,15 +18,18 @@ from kernellab.measure.check import Checker, WrongResult
 from kernellab.measure.closeness import Tolerance
 from kernellab.measure.explain import explain
 from kernellab.measure.inputs import arrays_in
-from kernellab.measure.rounds import Entry, run_rounds
+from kernellab.measure.own_kernel import Kernel, is_kernel
+from kernellab.measure.rounds import Entry, run_rounds, works_elsewhere
 from kernellab.measure.timer import timer_of
 from kernellab.measure.variant import Case, Variant, VariantWithCase
 from kernellab.results.comparison import CEILINGS, Comparison, Conditions, Row, Sample
 from kernellab.results.estimates import CALL, DEVICE, GPU_BAND, HOST_BAND
 
+_ELSEWHERE = "its work is not all on the timed stream"
+
 
 def compare(
-    variants: Mapping[str, Callable[..., Any] | Variant],
+    variants: Mapping[str, Any],
     args: Sequence[Any] = (),
     *,
     reference: Callable[..., Any] | Variant | None,
@@ -45,7 +49,8 @@ def compare(
     """Check each variant against the reference, then time those that are right, interleaved.
 
     Args:
-        variants: Callables by name. Each gets `args`, and `out=` if it takes one.
+        variants: Callables, or what `Kernel` takes, by name.
+            Each gets `args`, and `out=` if it takes one.
         args: Arrays, lists of arrays and anything else.
         reference: Gets NumPy copies of `args` and returns the right answer. As a `Variant`, it
             gets `args` as they are. With None, results go unchecked and are labelled so.
@@ -80,11 +85,10 @@ def compare(
         for name, variant in variants.items():
             checker = checker_of(variant.case if isinstance(variant, VariantWithCase) else shared)
             try:
-                checked = checker.check(
-                    variant if isinstance(variant, Variant) else Variant(variant)
-                )
+                checked = checker.check(_as_variant(variant))
             except Exception as error:
                 rows[name] = refused(name, error)
+                _require_working(place, name, error)
                 continue
             facts: dict[str, Any] = {"first_call_us": checked.first_call_us}
             if closeness := checked.closeness:
@@ -102,6 +106,10 @@ def compare(
         outcome = run_rounds(
             timer_of(place), entries, cold=cold, band=band, budget=budget, seed=seed
         )
+        for entry in entries:
+            if works_elsewhere(timer_of(place), entry):
+                del entry.samples[DEVICE]
+                rows[entry.name] = replace(rows[entry.name], reason=_ELSEWHERE)
         arithmetic = None
         if flops and peak_gflops:
             arithmetic = "peak rate", flops / peak_gflops / 1e3
@@ -130,6 +138,22 @@ def compare(
     return Comparison(list(rows.values()), samples, outcome.clocks, conditions)
 
 
+def _as_variant(variant: Any) -> Variant:
+    if isinstance(variant, Variant):
+        return variant
+    return Variant(Kernel(variant) if is_kernel(variant) else variant)
+
+
+def _require_working(device: Device, name: str, cause: Exception) -> None:
+    """After an illegal access a GPU refuses everything, and the other variants would be blamed."""
+    try:
+        device.synchronize()
+    except Exception:
+        raise RuntimeError(
+            f"the variant {name!r} left {device.id} unusable until Python is restarted: {cause}"
+        ) from cause
+
+
 def refused(name: str, error: Exception) -> Row:
     if isinstance(error, WrongResult):
         return Row(name, "wrong", str(error))
@@ -144,8 +168,10 @@ def check_arguments(variants: Any, args: Any, cache: str) -> None:
     if not variants:
         raise ValueError("variants is empty")
     for name, variant in variants.items():
-        if not isinstance(name, str) or not (callable(variant) or isinstance(variant, Variant)):
-            raise TypeError(f"variants[{name!r}] must be a callable, named by a string")
+        if not isinstance(name, str) or not (
+            callable(variant) or isinstance(variant, Variant) or is_kernel(variant)
+        ):
+            raise TypeError(f"variants[{name!r}] must be a callable or a kernel, named by a string")
         if name in CEILINGS:
             raise ValueError(f"variants[{name!r}] has the name of one of the ceilings")
     if not isinstance(args, list | tuple):

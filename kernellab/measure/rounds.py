@@ -16,6 +16,7 @@ from kernellab.results.estimates import CALL, DEVICE, band_for, median_half_widt
 MIN_ROUNDS = 8
 _MAX_ROUNDS = 1000
 _CHEAP_SAMPLE_S = 1e-3
+_WAIT_NOISE_US = 15
 _WAKE_UP_US = 20_000
 
 
@@ -32,6 +33,7 @@ class Entry:
     repeats: int = 1
     spent_s: float = 0.0
     error: Exception | None = None
+    waits_us: list[float] = field(default_factory=list)
     samples: dict[str, dict[int, list[float]]] = field(default_factory=dict)
     """Microseconds by metric and round."""
 
@@ -85,6 +87,16 @@ def run_rounds(
     return Outcome("budget spent", clocks)
 
 
+def works_elsewhere(timer: Timer, entry: Entry) -> bool:
+    """Whether its device time misses work: it shows none, or the device is busy for far longer."""
+    if DEVICE not in entry.samples or entry.is_ceiling:
+        return False
+    least_us, usual_wait_us = timer.idle
+    device_us, wait_us = entry.median_us(DEVICE), statistics.median(entry.waits_us or [0])
+    is_late = wait_us > 1.25 * device_us + usual_wait_us + _WAIT_NOISE_US
+    return device_us < least_us or (is_late and timer.device.info.waits_for_all_streams)
+
+
 def _warm_up(timer: Timer, entry: Entry, cold: bool) -> None:
     """Also finds out whether the entry can be gated, and how many samples a round can afford."""
     if DEVICE in entry.metrics:
@@ -102,6 +114,7 @@ def _sample(timer: Timer, entry: Entry, metric: str, cold: bool) -> float | None
     with _blamed_on(entry):
         if metric == CALL:
             microseconds = timer.call_us(entry.work, cold)
+            entry.waits_us.append(timer.last_wait_us)
         elif (gated := timer.device_us(entry.work, cold, entry.enqueue_us)) is not None:
             microseconds = max(gated, 1e-3)  # A coarse timer can read zero, which has no ratio.
         else:

@@ -1,6 +1,7 @@
 """One sample: device time behind a gate, or call time on the host's clock."""
 
 import functools
+import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -29,6 +30,8 @@ class Timer:
     def __init__(self, device: Device) -> None:
         self.device = device
         self._sink = device.empty((1,), np.uint32)
+        self.last_wait_us = 0.0
+        """How long the device went on after the last call of `call_us` had returned."""
 
     def call_us(self, work: Work, cold: bool) -> float:
         """From the call until the device is idle again."""
@@ -37,8 +40,10 @@ class Timer:
         self.device.synchronize()
         start = time.perf_counter()
         result = work()
+        returned = time.perf_counter()
         self.device.synchronize()
         elapsed = time.perf_counter() - start
+        self.last_wait_us = (start + elapsed - returned) * 1e6
         del result
         return elapsed * 1e6
 
@@ -67,6 +72,21 @@ class Timer:
             if not opened_early:
                 return elapsed
         return None
+
+    @functools.cached_property
+    def idle(self) -> tuple[float, float]:
+        """The least device time that shows a launch, and the usual wait after an empty one."""
+
+        def empty() -> None:
+            launch(self.device, "nothing", 1, np.uint32(0))
+
+        enqueue_us, nothing, launches, waits = self.enqueue_us(empty), [], [], []
+        for _ in range(9):
+            nothing.append(self.device_us(lambda: None, False, 0) or 0.0)
+            launches.append(self.device_us(empty, False, enqueue_us) or 0.0)
+            self.call_us(empty, False)
+            waits.append(self.last_wait_us)
+        return (statistics.median(nothing) + min(launches)) / 2, statistics.median(waits)
 
     def let_host_threads_rest(self) -> None:
         """BLAS and OpenMP spin for a while after a call, on cores that the next variant needs."""

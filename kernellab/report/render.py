@@ -21,16 +21,21 @@ def render(run: Path) -> list[Section]:
     return sections
 
 
-def _page(sections: list[Section]) -> str:
-    templates = jinja2.Environment(
+def templates() -> jinja2.Environment:
+    return jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    return templates.get_template("index.html.j2").render(
-        sections=sections, svg_address=svg_address, links=_links
+
+
+def _page(sections: list[Section]) -> str:
+    return (
+        templates()
+        .get_template("index.html.j2")
+        .render(sections=sections, svg_address=svg_address, links=_links)
     )
 
 

@@ -58,4 +58,6 @@ def _setting(record: dict[str, Any]) -> str:
         parts.append(" to ".join(map(str, dict.fromkeys(clocks["core_mhz"]))) + " MHz")
         if clocks["throttle"]:
             parts.append(f"throttled by {', '.join(clocks['throttle'])}")
+    if others := record.get("other_processes"):
+        parts.append(f"shared with {others} other process{'es' * (others > 1)}")
     return "; ".join([*parts, record["started"][:10]])

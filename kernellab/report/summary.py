@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from kernellab.report.diff import Diff
 from kernellab.report.sections import Section
 
 _MARKUP = re.compile(r"([\\`*_\[\]<>|&~$#@!])")
@@ -25,6 +26,13 @@ def render_summary(sections: list[Section]) -> str:
                 blocks += [f"### {_text(case)}", _table(table)]
             blocks.append("</details>")
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def render_diff(found: Diff) -> str:
+    blocks = [_table(found.rows)] if len(found.rows) else []
+    blocks.append("\n".join(f"- {_text(note)}" for note in found.notes))
+    blocks += [f"**Regression:** {_text(each)}" for each in found.regressions]
+    return "\n\n".join(filter(None, blocks))
 
 
 def _text(value: object) -> str:

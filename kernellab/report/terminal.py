@@ -6,10 +6,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from kernellab.report.diff import Diff
 from kernellab.report.sections import Section
 from kernellab.results.claims import NOT_MEASURABLE
 
 _STYLES = {"holds": "bold green", "reversed": "bold red", "no effect": "cyan"}
+_STYLES |= {"faster": "bold green", "slower": "bold red", "same": "cyan"}
 
 
 def print_verdicts(sections: list[Section]) -> None:
@@ -36,5 +38,24 @@ def print_verdicts(sections: list[Section]) -> None:
             )
         if table.row_count:
             console.print(table)
+        results = section.stored.results
+        for row in results[results["reason"].str.startswith("too large")].itertuples():
+            console.print(Text(f"{row.case}: {row.reason}", "yellow"))
         for fault in section.stored.faults:
             console.print(Text(fault, "red"))
+
+
+def print_diff(found: Diff) -> None:
+    console = Console()
+    if len(found.rows):
+        table = Table("", *found.rows.columns[3:], box=box.SIMPLE_HEAD, padding=0, show_edge=False)
+        for column in table.columns[1:]:
+            column.no_wrap = True
+        for *name, old, new, ratio, verdict in found.rows.to_numpy():
+            cells = map(Text, (", ".join(name), old, new, ratio))
+            table.add_row(*cells, Text(verdict, _STYLES.get(verdict, "dim")))
+        console.print(table)
+    for note in found.notes:
+        console.print(Text(note), soft_wrap=True)
+    for regression in found.regressions:
+        console.print(Text(f"Regression: {regression}", "red"), soft_wrap=True)

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 Status = Literal["ok", "wrong", "failed", "unavailable"]
 LAUNCH_CEILING = "(empty launch)"
 COPY_CEILINGS = ("(copy by kernel)", "(copy by runtime)")
-CEILINGS = (LAUNCH_CEILING, *COPY_CEILINGS)
+YARDSTICK = "(yardstick)"
+"""The same copy in every comparison, by which one run is set beside another."""
+CEILINGS = (LAUNCH_CEILING, *COPY_CEILINGS, YARDSTICK)
 COLUMNS = [
     "variant",
     "status",
@@ -28,6 +30,9 @@ COLUMNS = [
     "metric",
     "call_us",
     "first_call_us",
+    "yardsticks",
+    "yardsticks_low",
+    "yardsticks_high",
     "gb_per_s",
     "gflops",
     "ceiling",
@@ -198,7 +203,7 @@ class Comparison:
         record: dict[str, Any] = {
             "variant": row.variant,
             "status": row.status,
-            "reason": row.reason,
+            "reason": "" if row.status == "ok" else row.reason,
         }
         if row.status != "ok":
             return record | {"note": ""}
@@ -215,11 +220,16 @@ class Comparison:
             "cache": conditions.cache,
             "rounds": len(self._rounds[row.variant, metric]),
         }
+        if yardstick := self._rounds.get((YARDSTICK, self.metric_of(YARDSTICK))):
+            rounds = self._rounds[row.variant, metric]
+            paced = [us / yardstick[number] for number, us in rounds.items()]
+            names = ("yardsticks", "yardsticks_low", "yardsticks_high")
+            record |= zip(names, median_interval(paced, conditions.seed), strict=True)
         stopped_early = record["rounds"] < len(self.clocks)
         record["stop"] = "budget spent" if stopped_early else conditions.stop
         notes = ["unchecked"] if row.facts.get("max_error") is None else []
         if metric == CALL:
-            notes.append("runs on the host" if row.is_on_host else "cannot be gated")
+            notes.append("runs on the host" if row.is_on_host else row.reason or "cannot be gated")
         if self.ceiling and (conditions.is_cpu or not row.is_on_host):
             name, allowed_us = self.ceiling
             record |= {"ceiling": name, "ceiling_us": allowed_us, "share": allowed_us / median}

@@ -43,6 +43,8 @@ _TEXT_COLUMNS = frozenset(
         "throttle",
     ]
 )
+_OPTIONAL = ("inexact", "yardsticks", "yardsticks_low", "yardsticks_high")
+"""Not every run of format 1 has these columns."""
 # A spreadsheet would run text that starts with one of these, so a quote is put before it.
 _NEEDS_QUOTE = ("=", "+", "-", "@", "\t", "\r", "'")
 
@@ -106,6 +108,7 @@ def write_csv(path: Path, frame: pd.DataFrame) -> None:
 def read_csv(path: Path, required: list[str]) -> pd.DataFrame:
     try:
         frame = pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig")
+        frame = frame.assign(**{c: "" for c in required if c in _OPTIONAL and c not in frame})
         if missing := [column for column in required if column not in frame]:
             raise ValueError(f"it has no column {missing[0]!r}")
         for column in frame.columns:
@@ -119,7 +122,7 @@ def read_csv(path: Path, required: list[str]) -> pd.DataFrame:
     return frame
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     if not path.exists():
         return {}
     try:
@@ -145,14 +148,14 @@ def read_run(run: Path) -> list[Stored]:
 
 
 def _read_experiment(folder: Path) -> Stored:
-    record = _read_json(folder / EXPERIMENT_FILE)
+    record = read_json(folder / EXPERIMENT_FILE)
     tables = [
         read_csv(folder / name, columns).assign(experiment=folder.name)
         if record
         else pd.DataFrame(columns=columns)
         for name, columns in (("results.csv", RESULT_COLUMNS), ("claims.csv", CLAIM_COLUMNS))
     ]
-    return Stored(folder, record, _read_json(folder / EXECUTION_FILE), *tables)
+    return Stored(folder, record, read_json(folder / EXECUTION_FILE), *tables)
 
 
 def merge(run: Path, experiments: list[Stored]) -> None:

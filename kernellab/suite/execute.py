@@ -21,8 +21,10 @@ from nbconvert import HTMLExporter
 
 import kernellab
 from kernellab._files import write_whole
+from kernellab.experiment.handle import RUNNERS_DEVICE
 from kernellab.results import folder
 from kernellab.results.provenance import anonymous
+from kernellab.suite import watched_kernel
 from kernellab.suite.notebooks import Notebook
 
 _SCRIPTS = re.compile(r"<script\b.*?</script>", re.DOTALL | re.IGNORECASE)
@@ -38,22 +40,38 @@ class _Lines(io.TextIOBase):
         return len(text)
 
 
+def record_waiting(
+    notebook: Notebook,
+    parameters: dict[str, Any],
+    out: Path,
+    record: dict[str, Any],
+) -> None:
+    _record(notebook, parameters, out, record | {"error": "it has not been run"})
+
+
+def _record(
+    notebook: Notebook, parameters: dict[str, Any], out: Path, record: dict[str, Any]
+) -> None:
+    shown = anonymous(notebook.defaults | parameters)
+    shown.pop("out", None)
+    folder.write_json(out / folder.EXECUTION_FILE, {"parameters": shown} | record)
+
+
 def execute(
     notebook: Notebook,
     parameters: dict[str, Any],
     out: Path,
+    record: dict[str, Any],
     *,
     timeout: int,
     on_cell: Callable[[], None],
     on_line: Callable[[str], None],
 ) -> None:
     """However the notebook ends, `out` gets it as far as it ran, and a record of how it ended."""
-    recorded = {"parameters": anonymous(notebook.defaults | parameters)}
-    recorded["parameters"].pop("out", None)
+    # Stands if this process is interrupted or killed.
+    _record(notebook, parameters, out, record | {"error": "it was interrupted"})
     if "out" in notebook.defaults:
         parameters = parameters | {"out": str(out)}
-    # Stands if this process is killed.
-    folder.write_json(out / folder.EXECUTION_FILE, recorded | {"error": "it was interrupted"})
     start, error = time.monotonic(), ""
     try:
         executed = _papermill(notebook, parameters, out, timeout, on_cell, on_line)
@@ -69,10 +87,17 @@ def execute(
         error = "a cell ended the notebook's process"
     except Exception as failure:  # The kernel did not start, say. The other notebooks go on.
         error = f"{type(failure).__name__}: {failure}"
+    try:
+        if (out / folder.NOTEBOOK_FILE).exists():
+            write_whole(
+                out / folder.NOTEBOOK_PAGE, _as_page(out / folder.NOTEBOOK_FILE, notebook.name)
+            )
+    except OSError as failure:
+        error = error or f"its page could not be written: {failure}"
+    except ValueError:  # papermill writes in place, so a full disk leaves part of a notebook.
+        (out / folder.NOTEBOOK_FILE).unlink()
     ending = {"error": anonymous(error), "seconds": round(time.monotonic() - start, 1)}
-    folder.write_json(out / folder.EXECUTION_FILE, recorded | ending)
-    if (out / folder.NOTEBOOK_FILE).exists():
-        write_whole(out / folder.NOTEBOOK_PAGE, _as_page(out / folder.NOTEBOOK_FILE, notebook.name))
+    _record(notebook, parameters, out, record | ending)
 
 
 def _papermill(
@@ -98,21 +123,25 @@ def _papermill(
             progress_bar=False,
             stdout_file=_Lines(on_line),
             execution_timeout=timeout,
-            kernel_manager_class=_own_kernel_manager(Path(scratch, "kernel")),
+            kernel_manager_class=_own_kernel_manager(
+                Path(scratch, "kernel"), parameters.get("device")
+            ),
             shutdown_kernel="immediate",
             on_cell_executed=lambda **_: on_cell(),
         )
 
 
-def _own_kernel_manager(sockets: Path) -> type[AsyncKernelManager]:
+def _own_kernel_manager(sockets: Path, device: Any) -> type[AsyncKernelManager]:
     """Ignores installed kernelspecs, which may point at another environment."""
     home = Path(kernellab.__file__).resolve().parents[1]
     paths = [] if home.name == "site-packages" else [str(home)]
     paths += [
         str(Path(p).resolve()) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p
     ]
-    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    command = [sys.executable, "-m", watched_kernel.__name__, str(os.getpid())]
+    command += ["-f", "{connection_file}"]
     environment = {"PYTHONPATH": os.pathsep.join(paths).replace("$", "$$")}
+    environment[RUNNERS_DEVICE] = str(device).replace("$", "$$")
     spec = KernelSpec(argv=command, language="python", env=environment)
 
     class OwnKernelManager(AsyncKernelManager):

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import difflib
 import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,8 @@ class Notebook:
     defaults: dict[str, Any]
     """By parameter. None where the default is not a literal."""
     code_cells: int
+    experiment: str = ""
+    """The name that it gives its Experiment, which an edited copy keeps."""
 
     @property
     def name(self) -> str:
@@ -71,7 +74,9 @@ def read_notebook(path: Path) -> Notebook:
         raise UsageError(f"{path} is not a notebook that can be read: {error!r}") from None
     title = next((text.lstrip("# ").partition("\n")[0] for text in texts["markdown"]), "")
     defaults = _defaults(path, "".join(tagged[0]["source"])) if tagged else {}
-    return Notebook(path, title, defaults, sum(bool(text.strip()) for text in texts["code"]))
+    named = re.search(r"Experiment\(\s*[\"'](\w+)", "\n".join(texts["code"]))
+    code_cells = sum(bool(text.strip()) for text in texts["code"])
+    return Notebook(path, title, defaults, code_cells, named[1] if named else "")
 
 
 def _defaults(path: Path, cell: str) -> dict[str, Any]:

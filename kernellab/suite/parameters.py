@@ -1,6 +1,7 @@
 """Check parameters against the notebooks, and give each the type of its default."""
 
 import ast
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
@@ -10,6 +11,7 @@ from typing import Any
 import yaml
 
 from kernellab._files import SIZES
+from kernellab.experiment.spellings import decoded, dtype_among, plain
 from kernellab.suite.notebooks import Notebook, UsageError, suggestion
 
 _LARGEST_FILE_BYTES = 1 << 20
@@ -39,15 +41,13 @@ def read_file(path: Path) -> dict[str, Any]:
             content = file.read(_LARGEST_FILE_BYTES + 1)
         if len(content) > _LARGEST_FILE_BYTES:
             raise UsageError(f"{path} is over 1 MiB, too large for a parameter file")
-        is_utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = content.decode("utf-16" if is_utf16 else "utf-8-sig").expandtabs(4)
-        loaded = yaml.load(text, _TextLoader)
-    except UnicodeError as error:
-        raise UsageError(f"{path} is not UTF-8 or UTF-16 text: {error}") from None
+        loaded = yaml.load(decoded(content).expandtabs(4), _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         raise UsageError(f"{path}, line {line}: {error.problem}") from None
-    except (OSError, yaml.YAMLError, RecursionError) as error:
+    except UsageError:
+        raise
+    except (OSError, ValueError, yaml.YAMLError, RecursionError) as error:
         raise UsageError(f"{path} cannot be read: {error}") from None
     if loaded and not isinstance(loaded, dict):
         raise UsageError(f"{path} must hold lines of `name: value`")
@@ -57,6 +57,11 @@ def read_file(path: Path) -> dict[str, Any]:
 def assign(notebooks: Sequence[Notebook], given: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Each notebook's share of the parameters. Every parameter must belong to at least one."""
     known = dict.fromkeys(name for notebook in notebooks for name in notebook.defaults)
+    spelt = {plain(name): name for name in known}
+    # A later spelling wins, as -p does over a file.
+    given = {
+        name if name in known else spelt.get(plain(name), name): v for name, v in given.items()
+    }
     for name in given:
         if name == "out":
             raise UsageError("the runner sets the parameter 'out'; use --out")
@@ -69,12 +74,22 @@ def assign(notebooks: Sequence[Notebook], given: Mapping[str, Any]) -> list[dict
         for name in (name for name in given if name in notebook.defaults):
             try:
                 share[name] = _like(notebook.defaults[name], given[name])
+                share[name] = _in_usual_spelling(name, notebook.defaults[name], share[name])
             except ValueError as error:
                 raise UsageError(f"parameter {name!r} of {notebook.name}: {error}") from None
         if notebook.defaults.get("size") in SIZES and share.get("size", SIZES[0]) not in SIZES:
             raise UsageError(f"size must be quick or full, not {share['size']!r}")
         shares.append(share)
     return shares
+
+
+def _in_usual_spelling(name: str, default: Any, value: Any) -> Any:
+    if name == "size" and default in SIZES:
+        return value.strip().lower()
+    if name == "dtype" and isinstance(value, str):
+        with contextlib.suppress(ValueError):  # The notebook may know more types.
+            return dtype_among()(value)
+    return value
 
 
 def _like(default: Any, value: Any) -> Any:
@@ -120,6 +135,7 @@ def _as_list(value: Any, example: Any) -> list[Any]:
         text = value.strip()
         if not isinstance(example, str):
             _refuse_thousands(text)
+            text = text.replace(";", ",")
         if _SHAPE.fullmatch(text):
             return [text] if isinstance(example, str | list | tuple) else re.findall(r"\d+", text)
         if not isinstance(example, str) or text.startswith("("):

@@ -2,14 +2,13 @@
 
 import itertools
 import time
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import kernellab as kl
-from kernellab.measure import ceilings, tools
+from kernellab.measure import calibration, ceilings, tools
 from kernellab.measure.closeness import Closeness
 from kernellab.measure.timer import timer_of
 from kernellab.results.comparison import LAUNCH_CEILING
@@ -33,8 +32,7 @@ def test_a_spin_reads_the_time_that_the_host_sees(device):
 def test_a_spin_on_the_gpus_own_clock_reads_that_time(device):
     if not device.id.startswith("cuda"):
         pytest.skip("only CUDA kernels can read a clock")
-    spin = device.kernel(Path(__file__).with_name("spin.cu"), "spin")
-    result = measure(device, {"spin": lambda: spin(1, 1, np.uint64(500_000))})
+    result = measure(device, {"spin": calibration.spin(device, 500)})
     assert result.median("spin") - result.median(LAUNCH_CEILING) == pytest.approx(500, rel=0.01)
 
 

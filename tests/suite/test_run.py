@@ -3,46 +3,18 @@
 import json
 import os
 import re
-import subprocess
 import sys
 import time
-from pathlib import Path
 
 import nbformat
 import pandas as pd
 import psutil
 import pytest
 
-import kernellab
 from kernellab.suite.notebooks import built_in
+from tests.suite.commands import MEASURE, cli, notebook, python
 
 SAVE = "import json, pathlib, sys; pathlib.Path(out, 'seen.json').write_text(json.dumps({}))"
-MEASURE = """
-import numpy as np
-from kernellab.experiment import Experiment
-lab = Experiment("tiny", out=out)
-lab.compare("case", {{"f": lambda x: {}}}, (np.ones(3),), reference=lambda x: 2 * x, budget=0)
-lab.finish()
-"""
-
-
-def python(*args, cwd, **env):
-    paths = [str(Path(kernellab.__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))} | env
-    command = [sys.executable, *map(str, args)]
-    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
-
-
-def cli(*args, cwd, **env):
-    return python("-m", "kernellab", *args, cwd=cwd, **env)
-
-
-def notebook(path, *cells, parameters=""):
-    first = nbformat.v4.new_code_cell(f'out = ""\n{parameters}', metadata={"tags": ["parameters"]})
-    nbformat.write(
-        nbformat.v4.new_notebook(cells=[first, *map(nbformat.v4.new_code_cell, cells)]), path
-    )
-    return path.name
 
 
 def test_sequences_a_stale_kernelspec_and_an_awkward_relative_folder(tmp_path):
@@ -153,7 +125,7 @@ def test_every_experiment_at_the_quick_size(tmp_path, experiment):
     )
     assert set(results.status) <= {"ok", "unavailable"}
     assert not results.duplicated(["case", "variant"]).any()
-    assert set(results.status[results.variant.str.startswith(("kl.", "ours"))]) == {"ok"}
+    assert set(results.status[results.variant.str.startswith(("kl.", "ours", "copy"))]) == {"ok"}
     assert claims.ratio.notna().any() and claims.verdict.notna().all()
     assert "verdict" in done.stdout
     assert not any(cell.get("outputs") for cell in nbformat.read(experiment.path, 4).cells)

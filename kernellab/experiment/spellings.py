@@ -1,0 +1,101 @@
+"""Values as people write them, each turned into the one form that the notebooks read."""
+
+import re
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+
+from charset_normalizer import from_bytes
+
+_TYPES = {
+    **dict.fromkeys(["float16", "fp16", "f16", "half"], "float16"),
+    **dict.fromkeys(["bfloat16", "bf16"], "bfloat16"),
+    **dict.fromkeys(["float32", "fp32", "f32", "single", "float"], "float32"),
+    **dict.fromkeys(["float64", "fp64", "f64", "double"], "float64"),
+    **{
+        spelling: f"{u}int{bits}"
+        for u in ("", "u")
+        for bits in (8, 16, 32, 64)
+        for spelling in (f"{u}int{bits}", f"{u or 'i'}{bits}")
+    },
+    "bool": "bool",
+}
+_TERM = re.compile(r"(?:(\d+)\s*(?:\*|[x×](?=\s*\()))?\s*(?:\((.*)\)|([^()]+))")
+_LENGTH = re.compile(r"([1-9]\d{0,11})(?:\s*\.\.\s*(\d{1,12})(?:\s+by\s+([1-9]\d*))?)?")
+MOST_INPUTS = 10_000
+
+
+def decoded(content: bytes) -> str:
+    """UTF-8, UTF-16 or Windows's Western encoding."""
+    encodings = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+    found = from_bytes(
+        content, cp_isolation=encodings, threshold=1.0, language_threshold=1.0
+    ).best()
+    if found is None:
+        raise ValueError("it is not UTF-8 or UTF-16 text")
+    return str(found).removeprefix("\ufeff")
+
+
+def plain(text: str) -> str:
+    """A name without its letter case, spaces and dashes."""
+    return re.sub(r"[\s_-]", "", text).casefold()
+
+
+def one_of(choices: Mapping[str, str]) -> Callable[[str], str]:
+    known = {plain(spelling): value for spelling, value in choices.items()}
+
+    def chosen(text: str) -> str:
+        if plain(text) not in known:
+            raise ValueError(f"{text!r} is not one of {', '.join(dict.fromkeys(known.values()))}")
+        return known[plain(text)]
+
+    return chosen
+
+
+def dtype_among(*names: str) -> Callable[[str], str]:
+    choose = one_of(
+        {spelling: name for spelling, name in _TYPES.items() if name in (names or [name])}
+    )
+    return lambda text: choose(re.sub(r"^\s*(np|numpy|torch|cupy)\.", "", text))
+
+
+def whole(least: int) -> Callable[[str], str]:
+    def number(text: str) -> str:
+        text = text.replace("−", "-")
+        if re.fullmatch(r"\d{1,3}[.,]\d{3}", text):
+            raise ValueError(f"{text!r} may be thousands or a fraction; write it with no separator")
+        if re.fullmatch(r"\d{1,3}([ \xa0\u202f'_]\d{3})+|\d{1,3}([.,]\d{3}){2,}", text):
+            text = re.sub(r"\D", "", text)
+        is_number = re.fullmatch(r"[+-]?\d{1,18}([.,]\d*)?(e[+-]?\d\d?)?", text, re.IGNORECASE)
+        value = Decimal(text.replace(",", ".")) if is_number else None
+        if value is None or value != int(value) or value < least:
+            raise ValueError(f"{text!r} is not a whole number from {least} up")
+        return str(int(value))
+
+    return number
+
+
+def shapes(text: str) -> str:
+    """Such as `32x128`, or `(1, 90, 64) + 4 * (1, 8..32 by 8, 64)`."""
+    terms, inputs = [], 0
+    for term in text.lower().replace("[", "(").replace("]", ")").split("+"):
+        match = _TERM.fullmatch(term.strip())
+        listed = (match[2] or match[3] or "") if match else ""
+        parts = [part.strip() for part in re.split(r"[,;x×]", listed.strip().removesuffix(","))]
+        lengths = [_LENGTH.fullmatch(part) for part in parts]
+        if not match or not all(n and int(n[1]) <= int(n[2] or n[1]) for n in lengths):
+            raise ValueError(
+                f"{term.strip()!r} is not a shape such as 32x128 or (32, 128), "
+                "with no zeros or thousands separators"
+            )
+        if match[3] and len(parts) == 1 and match[1]:
+            raise ValueError(f"{term.strip()!r} may be a shape or a count; write 4x8 or 4 * (8,)")
+        if match[3] and re.fullmatch(r"\d{1,3}(,\d{3})+", listed.strip()):
+            raise ValueError(
+                f"{listed.strip()!r} may be one number or a shape; put a shape in brackets"
+            )
+        inputs += (count := int(match[1] or 1))
+        shape = f"({', '.join(parts)}{',' * (len(parts) == 1)})"
+        terms.append(shape if count == 1 else f"{count} * {shape}")
+    if not 0 < inputs <= MOST_INPUTS:
+        raise ValueError(f"it has {inputs:,} inputs; a case may have from 1 to {MOST_INPUTS:,}")
+    return " + ".join(terms)

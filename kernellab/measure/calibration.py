@@ -1,0 +1,46 @@
+"""Work whose time, or whose difference in time, is known beforehand."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from kernellab.devices.base import Device
+from kernellab.devices.errors import Unavailable
+from kernellab.measure.ceilings import FMA, copy_by_kernel
+from kernellab.measure.timer import Work
+from kernellab.measure.tools import group_size, scrambled
+
+SPIN = Path(__file__).with_name("spin.cu")
+_CHAINS = 8
+
+
+def spin(device: Device, microseconds: float) -> Work:
+    def work() -> None:
+        if device.language != "CUDA":
+            raise Unavailable("only a CUDA kernel can read a clock")
+        device.kernel(SPIN, "spin")(1, 1, np.uint64(microseconds * 1000))
+
+    return work
+
+
+def copies(device: Device, nbytes: int, *factors: float) -> list[Work]:
+    """Copies that read and write `nbytes` times each factor, all in the same two buffers."""
+    source = scrambled(device, int(nbytes * max(factors)) // 32 * 16)
+    target = device.empty(source.shape, source.dtype)
+    parts = (source._replace(shape=(int(nbytes * factor) // 32 * 4,)) for factor in factors)
+    return [functools.partial(copy_by_kernel, device, target, part) for part in parts]
+
+
+def multiply_adds(device: Device, nbytes: int, steps: int) -> tuple[Work, int]:
+    """A kernel that stores `nbytes` after this many steps of arithmetic, and its operations."""
+    lanes, threads = (16, 16) if device.info.is_cpu else (1, group_size(device))
+    groups = nbytes // (4 * lanes * threads)
+    sink = device.empty((groups * threads * lanes,), np.float32)
+    kernel = device.kernel(FMA, "multiply_add", LANES=lanes, CHAINS=_CHAINS)
+    scalars = (np.uint32(steps), np.float32(0.999), np.float32(0.37))
+
+    def work() -> None:
+        kernel(groups, threads, *scalars, *device.pointer(sink))
+
+    return work, 2 * _CHAINS * steps * sink.shape[0]

@@ -1,0 +1,58 @@
+"""What a run's results depend on, so that `--resume` never mixes two kinds of them."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import kernellab
+from kernellab._files import bundled
+from kernellab.results import folder
+from kernellab.suite.notebooks import Notebook, UsageError
+
+_CODE = {".py", ".cl", ".cu", ".h", ".cuh", ".csv"}
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
+
+
+def _contents(paths: Iterable[Path], suffixes: set[str]) -> Iterable[bytes]:
+    return (
+        path.read_bytes() for path in sorted(paths) if path.suffix in suffixes and path.is_file()
+    )
+
+
+def fingerprint(notebook: Notebook, parameters: Mapping[str, Any], device: Any) -> dict[str, str]:
+    """By what a refusal would name."""
+    cells = json.loads(notebook.path.read_bytes())["cells"]
+    code = ["".join(cell["source"]).encode() for cell in cells if cell["cell_type"] == "code"]
+    package = [*Path(kernellab.__file__).parent.rglob("*"), *bundled("data").iterdir()]
+    values = {**notebook.defaults, **parameters}
+    cases = Path(file).read_bytes() if (file := values.pop("case_file", None)) else b""
+    return {
+        "the parameters": _digest([repr(sorted(values.items())).encode()]),
+        "the case file": _digest([cases]),
+        "the notebook": _digest(code),
+        "the code beside it": _digest(_contents(notebook.path.parent.iterdir(), _CODE - {".csv"})),
+        "kernellab": _digest(_contents(package, _CODE)),
+        "the device or its driver": _digest([repr(device and device.describe()).encode()]),
+    }
+
+
+def is_finished(out: Path, now: Mapping[str, str]) -> bool:
+    """Refuses a folder that something else made."""
+    if not out.exists() or not any(p for p in out.iterdir() if p.suffix != ".partial"):
+        return False
+    try:
+        execution = folder.read_json(out / folder.EXECUTION_FILE)
+    except folder.FolderError as error:
+        raise UsageError(str(error)) from None
+    if "fingerprint" not in execution:
+        raise UsageError(f"{out} was not made by `kernellab run`, so it cannot be resumed")
+    if changed := [part for part in now if execution["fingerprint"].get(part) != now[part]]:
+        raise UsageError(
+            f"{out.name} cannot be resumed, as {' and '.join(changed)} changed; name a new folder"
+        )
+    return not execution.get("error")

@@ -1,0 +1,159 @@
+import time
+
+import numpy as np
+import pytest
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
+
+import kernellab as kl
+from kernellab.devices.declarations import declarations, with_c_linkage
+from kernellab.measure.timer import timer_of
+
+X = np.arange(1000, dtype=np.float32)
+TEXTS = {
+    "CUDA": """__global__ void scale(const float* x, float by, float* out, int n) {
+        int i = blockIdx.x * blockDim.x + threadIdx.x;
+        if (i < n) out[i] = by * x[i];
+    }""",
+    "OpenCL": """__kernel void scale(__global const float* x, float by, __global float* out, int n) {
+        int i = get_global_id(0);
+        if (i < n) out[i] = by * x[i];
+    }""",
+}
+
+
+def compare(device, variants, args=None):
+    args = args or (device.asarray(X), 3)
+    frame = kl.compare(variants, args, reference=lambda x, by: by * x, budget=0).frame
+    return frame.set_index("variant")
+
+
+def compiled_by_its_library(device):
+    if device.language == "CUDA":
+        import cupy
+
+        return cupy.RawKernel(with_c_linkage(TEXTS["CUDA"]), "scale")
+    import pyopencl
+
+    return pyopencl.Program(device.asarray(X).context, TEXTS["OpenCL"]).build().scale
+
+
+def test_text_files_and_compiled_kernels_are_variants(device, tmp_path):
+    (file := tmp_path / "scale.txt").write_text(TEXTS[device.language])
+    variants = TEXTS | {"file": file, "name": str(file), "theirs": compiled_by_its_library(device)}
+    rows = compare(device, variants)
+    (other,) = TEXTS.keys() - {device.language}
+    assert rows.status.to_dict() == dict.fromkeys(variants, "ok") | {other: "unavailable"}
+    assert set(rows.metric.dropna()) == {"device time"} and set(rows.kernels.dropna()) == {"scale"}
+
+
+def test_cuda_text_may_include_the_toolkits_headers(device):
+    if device.language != "CUDA":
+        pytest.skip("for CUDA")
+    text = "#include <cuda_fp16.h>\n" + TEXTS["CUDA"].replace(
+        "by *", "__half2float(__float2half(by)) *"
+    )
+    assert compare(device, {"half": text}).status.tolist() == ["ok"]
+
+
+def test_defines_and_a_launch_in_two_dimensions(device):
+    place = {"CUDA": "blockIdx.{0} * blockDim.{0} + threadIdx.{0}", "OpenCL": "get_global_id({1})"}
+    column, row = (place[device.language].format(*axis) for axis in ("x0", "y1"))
+    text = f"""#include "dialect.h"
+        KERNEL void number(GLOBAL int* out) {{ out[({row}) * 8 + {column}] = STEP * ({row}); }}"""
+    kernel = kl.Kernel(
+        text, threads=(4, 2), items=lambda out, STEP: out.shape[::-1], defines={"STEP": 1}
+    )
+    out = device.asarray(np.zeros((4, 8), np.int32))
+    for options, step in (({}, 1), ({"STEP": 5, "threads": (8, 1)}, 5)):
+        assert (step * np.arange(4) == kl.to_numpy(kernel(out=out, **options)).T).all()
+
+
+def test_mistakes_are_named(device):
+    text, x = TEXTS[device.language], device.asarray(X)
+    reasons = compare(
+        device,
+        {
+            "syntax": text.replace("by * x", "oops * x"),
+            "no kernel": "void f() {}",
+            "two": text + text.replace("scale", "other"),
+            "order": lambda x, by, out: kl.Kernel(text)(by, x, out=out),
+            "type": lambda x, by, out: kl.Kernel(text)(device.asarray(X.astype("d")), by, out=out),
+            "count": lambda x, by, out: kl.Kernel(text)(x, out=out),
+            "host": lambda x, by, out: kl.Kernel(text)(X, by, out=out),
+            "define": lambda x, by, out: kl.Kernel(text)(x, by, out=out, A="1\n#error"),
+        },
+    ).reason
+    for name, words in {
+        "syntax": "oops",
+        "no kernel": "none is __global__ or __kernel",
+        "two": "name one kernel; it has scale, other",
+        "order": "float* x` was given 3",
+        "type": "was given an array of float64",
+        "count": "gets 1 arguments and 1 results",
+        "host": "takes device arrays",
+        "define": "must be a name and one line",
+    }.items():
+        assert words in reasons[name]
+    with pytest.raises(OverflowError):
+        kl.Kernel(text)(x, 3, x, 2**40)
+
+
+def test_declarations_are_found_among_comments_and_attributes():
+    found = declarations("""// __global__ void commented(int a)
+        #define NOT __kernel void macro(int a)
+        extern "C" __global__ void __launch_bounds__(256, (2))
+        a(const unsigned long long int n, float *__restrict__ x /* , no */, real y) {}
+        kernel __attribute__((reqd_work_group_size(8, 1, 1))) void b(global uchar x[], const uint n) {}""")
+    kinds = {name: [(p.is_array, p.dtype) for p in each.parameters] for name, each in found.items()}
+    assert kinds == {
+        "a": [(False, "u8"), (True, "f4"), (False, None)],
+        "b": [(True, "u1"), (False, "u4")],
+    }
+    assert [each.language for each in found.values()] == ["CUDA", "OpenCL"]
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_work_on_another_stream_does_not_look_free(device, waits):
+    kernel, x = kl.Kernel(TEXTS[device.language]), device.asarray(X)
+    if device.language == "CUDA":
+        import cupy
+
+        stream = cupy.cuda.Stream(non_blocking=True)
+
+        def elsewhere(x, by, out):
+            timer_of(device).hold(0 if waits else 5)  # Something on the timed stream, too.
+            with stream:
+                timer_of(device).hold(5000)
+                kernel(x, by, out=out)
+            return waits and stream.synchronize()
+
+    else:
+        import pyopencl
+
+        from kernellab.devices.opencl import device_of_queue
+
+        other = device_of_queue(queue := pyopencl.CommandQueue(x.context))
+
+        def elsewhere(x, by, out):
+            timer_of(other).hold(5000 if waits else 30_000)
+            kernel(x.with_queue(queue), by, out=out.with_queue(queue))
+            queue.finish() if waits else queue.flush()
+
+    row = compare(device, {"elsewhere": elsewhere}).loc["elsewhere"]
+    time.sleep(0.1)  # Its last launch must not outlive its arrays.
+    if device.language == "CUDA" or waits:
+        assert (row.metric, row.median_us > 2000) == ("call time", True)
+    else:
+        assert row.status == "wrong"
+
+
+def test_the_cell_magic(device):
+    shell = InteractiveShell()
+    kl.load_ipython_extension(shell)
+    text = TEXTS[device.language].replace("by *", "BY *")
+    shown = shell.run_cell_magic("kernel", f"{device.id} BY=3", text)
+    assert "scale" in repr(shown) and "shared bytes" in repr(shown)
+    assert compare(device, {"cell": shell.user_ns["scale"]}).status.tolist() == ["ok"]
+    with pytest.raises(UsageError, match=r"kernel[(:]4\b[\s\S]*BY"):
+        shell.run_cell_magic("kernel", device.id, text)

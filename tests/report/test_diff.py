@@ -1,0 +1,107 @@
+import json
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+from kernellab.cli import app
+from kernellab.experiment import Experiment, handle
+from kernellab.results.comparison import YARDSTICK, Row
+from tests.comparisons import comparison
+
+NAME = "<b>|*new*"
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    def store(name, times, yardstick=40, rows=(), **device):
+        result = comparison(times | {YARDSTICK: yardstick}, rows=rows)
+        del result.rows[YARDSTICK]
+        monkeypatch.setattr(handle, "compare", lambda *args, **options: result)
+        lab = Experiment("mine", out=tmp_path / name / "mine")
+        lab.compare("case")
+        if len(times) > 1:
+            lab.claim(NAME, result, "b", over="a")
+        lab.finish()
+        path = tmp_path / name / "mine/experiment.json"
+        record = json.loads(path.read_text())
+        record["device"] |= {"kind": "GPU", "name": "one GPU"} | device
+        path.write_text(json.dumps(record))
+        return str(tmp_path / name)
+
+    return store
+
+
+def invoke(*args):
+    return CliRunner().invoke(app, args, catch_exceptions=False)
+
+
+@pytest.mark.parametrize(
+    ("us", "yardstick", "kind", "options", "verdict"),
+    [
+        (103, 40, "GPU", [], "same"),
+        (110, 40, "GPU", [], "slower"),
+        (110, 40, "GPU", ["--threshold", "15%"], "same"),
+        (110, 40, "CPU", [], "same"),
+        (200, 40, "CPU", [], "slower"),
+        (200, 80, "CPU", [], "same"),
+        (100, 20, "CPU", [], "slower"),
+        (50, 40, "GPU", [], "faster"),
+    ],
+)
+def test_a_slowdown_counts_past_the_threshold_and_the_drift(
+    stored, us, yardstick, kind, options, verdict
+):
+    old, new = stored("old", {"a": 100}, kind=kind), stored("new", {"a": us}, yardstick, kind=kind)
+    done = invoke("diff", old, new, "--markdown", *options)
+    assert done.exit_code == (verdict == "slower") and f"| {verdict} |" in done.output
+
+
+def test_rows_that_came_went_or_turned_wrong_and_what_else_differs(stored):
+    old = stored("old", {"a": 100, "b": 50, "c": 10})
+    new = stored(
+        "new",
+        {"a": 100, "b": 50, NAME: 9},
+        80,
+        [Row("c", "wrong", "3 are wrong")],
+        name="other",
+        driver="9",
+    )
+    done = invoke("diff", old, new)
+    assert done.exit_code == 1 and "faster" not in done.output
+    for words in (
+        f"{NAME} is new",
+        "c is now wrong: 3 are wrong",
+        "device: one GPU → other",
+        "→ 9",
+    ):
+        assert words in done.output
+    backwards = invoke("diff", new, old, "--markdown")
+    assert backwards.exit_code == 0 and r"\<b\>\|\*new\* is gone" in backwards.output
+
+
+def test_runs_without_the_optional_columns_still_open(stored, tmp_path):
+    old, new = stored("old", {"a": 100}), stored("new", {"a": 150})
+    path = tmp_path / "old/mine/results.csv"
+    frame = pd.read_csv(path)
+    frame.drop(columns=["inexact", *frame.filter(like="yardsticks")]).to_csv(path, index=False)
+    assert "1.50 times as long" in invoke("diff", old, new).output
+
+
+def test_bad_usage(stored, tmp_path):
+    old, other = stored("old", {"a": 100}), stored("other", {"z": 1})
+    for args, words in (
+        ((old, old, "--threshold", "10"), "like 10% or 0.1"),
+        ((old, str(tmp_path / "absent")), "is not a folder"),
+        ((old, other), "in common"),
+    ):
+        done = invoke("diff", *args)
+        assert done.exit_code == 2 and words in done.output
+
+
+def test_a_page_of_claims_by_devices(stored, tmp_path):
+    runs = stored("one", {"a": 100, "b": 50}), stored("t wo", {"a": 50, "b": 100}, name=NAME)
+    assert invoke("report", *runs, "--out", str(page := tmp_path / "both.html")).exit_code == 0
+    text = page.read_text()
+    assert text.index(">holds<") < text.index(">reversed<") and 'href="t%20wo/index.html"' in text
+    assert NAME not in text and text.count("&lt;b&gt;|*new*") >= 2

@@ -72,7 +72,7 @@ class _Step(NamedTuple):
 
 def plans(given: Problem, target: Target) -> Iterator[Plan]:
     w = given.w
-    is_dense = w.are_merged(1, 2, 3) and next(filter(None, w.strides[:0:-1]), 1) == 1
+    is_dense = w.strides[1:] == Tensor.dense(w.shape).strides[1:]
     problem = given if is_dense else given._replace(w=Tensor.dense(w.shape))
     copies = copied(given, problem)
     for rows, columns, filters in _REGISTER_TILES:

@@ -40,6 +40,14 @@ def test_small_layers(device, route, x, w, layout, options):
     check(device, by_route(route), layer(x, w, dtype, layout), **options)
 
 
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("kept", [(1, 1, 1, 1), (8, 1, 1, 1), (1, 8, 1, 1)])
+def test_operands_may_be_broadcast(device, route, kept):
+    x, w = layer((8, 8, 4, 4), (8, 8, 3, 3), "e", "last", has_bias=False)
+    args = [np.broadcast_to(each[tuple(map(slice, kept))], each.shape) for each in (x, w)]
+    check(device, by_route(route), args, padding=(1, 1))
+
+
 @pytest.mark.parametrize("route", TENSOR_ROUTES)
 @pytest.mark.parametrize("rank", range(4))
 def test_blocks_that_go_through_many_tiles(device, route, rank):

@@ -7,7 +7,7 @@
 struct Convolution {
   Product product;  // a is x as an im2col map, and b is w as (filter, tap, channel).
   const u16* bias;
-  int channels, out_height, out_width, pad_top, pad_left;
+  int channels, filters, out_height, out_width, pad_top, pad_left;
   int filter_height, filter_width, stride_h, stride_w, dilation_h, dilation_w;
 };
 
@@ -48,7 +48,7 @@ KERNEL void __launch_bounds__(THREADS, 1) im2col(GRID_CONSTANT Convolution layer
   auto add_bias = [&](Totals& totals, uint2 corner) {
     if (HAS_BIAS) UNROLL for (int i = 0; i < TILE_N / 2; ++i) {
       const u32 filter = corner.x + i / 4 * 8 + THREAD_ID % 4 * 2 + i % 2;
-      totals[i] += load_half(layer.bias + min(filter, product.n - 1));
+      totals[i] += load_half(layer.bias + min(filter, (u32)layer.filters - 1));  // y may have more.
     }
   };
   produce_and_consume(product, GROUP_ID, GROUP_COUNT, load, add_bias);

@@ -18,7 +18,7 @@ from kernellab.kernels.gemm.run import HOPPER_ARGUMENT
 
 FOLDER = Path(__file__).parent
 # What the struct Convolution of im2col.cu has after its Product, padded to its alignment.
-_IM2COL_ARGUMENT = struct.Struct("=Q11i12x")
+_IM2COL_ARGUMENT = struct.Struct("=Q12i8x")
 _IM2COL_TYPE = np.dtype([("bytes", np.uint8, HOPPER_ARGUMENT.size + _IM2COL_ARGUMENT.size)])
 
 Convolve = Callable[[View, View, View | None, View], None]
@@ -134,7 +134,7 @@ def _im2col_arguments(device: Device, plan: Plan) -> Callable[..., list[Any]]:
     )
     rows = layout([m, n], [product.c.row_stride])
     windows, box = tensor_cores.windows(problem), (plan.tile[1], 1, step)
-    sizes = (problem.channels, *y.shape[2:], *problem.padding, *w.shape[2:])
+    sizes = (problem.channels, problem.filters, *y.shape[2:], *problem.padding, *w.shape[2:])
     sizes += (*problem.stride, *problem.dilation)
 
     def arguments(x: View, w: View, bias: View | None, y: View) -> list[Any]:

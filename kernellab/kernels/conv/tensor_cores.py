@@ -77,7 +77,9 @@ def _folded(given: Problem) -> tuple[Problem, Copies]:
 def halo_plans(given: Problem, target: Target) -> Iterator[Plan]:
     problem = _in_chunks(given)
     copies, problem = copied(given, problem), problem.with_width(16)
-    if given.channels < CHUNK and given.w.shape[3] > 1 and given.dilation[1] == 1:
+    # The folded copy holds the padding, of which there may be any amount.
+    is_compact = given.dilation[1] == 1 and given.padding[1] <= given.x.shape[3] + given.w.shape[3]
+    if given.channels < CHUNK and given.w.shape[3] > 1 and is_compact:
         problem, copies = _folded(given)
     choices = itertools.product((1, 2, 4), (32, 64), _WARPS, (16, 32, 64), (1, 2, 3))
     for rows, filters, warps, channels, stages in choices:
@@ -148,6 +150,7 @@ def im2col_plans(given: Problem, target: Target) -> Iterator[Plan]:
     product = as_product(problem)
     # The copy engine's limits.
     is_near = all(-128 <= corner < 128 for corner in (*first, *last)) and max(stride) <= 8
+    is_near &= max(problem.patch(1, 1)) <= 256  # A tap's offset has eight bits.
     if given.groups > 1 or not is_near or max(product.sizes) >= 2**31 - 1024:
         return
     machine = gemm.Target(target.compute_units, shared_bytes=target.shared_bytes)

@@ -49,6 +49,13 @@ def test_operands_may_be_broadcast(device, route, kept):
 
 
 @pytest.mark.parametrize("route", TENSOR_ROUTES)
+@pytest.mark.parametrize("reach", [127, 128])
+def test_the_furthest_taps_and_a_bias_that_ends_inside_a_chunk(device, route, reach):
+    args = layer((1, 8, 130, 131), (5, 8, 3, 3), "e", "last")
+    check(device, by_route(route), args, padding=(reach, reach), dilation=(reach, reach))
+
+
+@pytest.mark.parametrize("route", TENSOR_ROUTES)
 @pytest.mark.parametrize("rank", range(4))
 def test_blocks_that_go_through_many_tiles(device, route, rank):
     args = layer((9, 72, 90, 75), (40, 72, 3, 3), "e", "last")

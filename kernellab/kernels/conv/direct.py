@@ -24,16 +24,26 @@ def plans(given: Problem, target: Target) -> Iterator[Plan]:
         fits = lanes * given.itemsize <= ALIGNMENT and lanes * given.taps <= _MOST_HELD_WEIGHTS
         if lanes == 1 or (is_depthwise and has_runs and fits):
             for rows, columns in _PIXELS:
-                if rows * columns * lanes <= 64:
-                    yield plan(given, target, Tile(rows, columns, lanes))
+                tile = Tile(rows, columns, lanes)
+                if rows * columns * lanes <= 64 and _fits_32_bits(given, tile):
+                    yield plan(given, target, tile)
+
+
+def _fits_32_bits(problem: Problem, tile: Tile) -> bool:
+    """A thread works out coordinates even for those of its outputs that lie past the edge."""
+    is_near = max(problem.patch(tile.rows, tile.columns)) <= 2**30
+    return is_near and _threads_in_image(problem, tile) <= 2**32 - _THREADS
+
+
+def _threads_in_image(problem: Problem, tile: Tile) -> int:
+    _, filters, height, width = problem.y.shape
+    return filters // tile.lanes * ceil_div(height, tile.rows) * ceil_div(width, tile.columns)
 
 
 def plan(given: Problem, target: Target, tile: Tile) -> Plan:
     problem = given._replace(w=Tensor.dense(given.w.shape)) if tile.lanes > 1 else given
-    images, filters, height, width = problem.y.shape
     threads = min(_THREADS, target.max_threads)
-    in_image = filters // tile.lanes * ceil_div(height, tile.rows) * ceil_div(width, tile.columns)
-    groups = images * ceil_div(in_image, threads)
+    groups = problem.y.shape[0] * ceil_div(_threads_in_image(problem, tile), threads)
 
     outputs, is_channels_last = tile.rows * tile.columns, problem.y.is_channels_last
     patch_h, patch_w = problem.patch(tile.rows, tile.columns)

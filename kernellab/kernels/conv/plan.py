@@ -36,11 +36,17 @@ def default(problem: Problem, target: Target) -> Plan:
     bests = (
         best for route in routes(problem, target) for best in ranked(route, problem, target)[:1]
     )
-    return next(bests)
+    return _first(bests, problem)
 
 
 def plainest(problem: Problem, target: Target) -> Plan:
-    return direct.plan(problem.simplified(), target, direct.Tile(1, 1, 1))
+    return _first(direct.plans(problem.simplified(), target), problem)
+
+
+def _first(plans: Iterator[Plan], problem: Problem) -> Plan:
+    if found := next(plans, None):
+        return found
+    raise ValueError(f"the result has shape {problem.y.shape}: too many outputs for one image")
 
 
 def candidates(problem: Problem, target: Target) -> dict[str, Plan]:

@@ -47,10 +47,11 @@ class Search:
         times: dict[str, float] = {}
         for name, candidate in candidates.items():
             if times and self.spent_s >= until_s:
-                break
-            trial = self._trial(name, candidate, min(times.values(), default=math.inf))
-            self.spent_s += trial.seconds
-            if trial.us is not None:
+                trial = self._record.trials.get(name)  # What an earlier search found is free.
+            else:
+                trial = self._trial(name, candidate, min(times.values(), default=math.inf))
+                self.spent_s += trial.seconds
+            if trial and trial.us is not None:
                 times[name] = trial.us
         while times:
             cutoff = min(times.values()) * self._hopeless
@@ -160,8 +161,9 @@ class Search:
 
     def _none_works(self, names: list[str]) -> str:
         # Forgotten, since the cause may lie outside the key: in the reference, say.
-        trials = {name: self._record.trials.pop(name) for name in names}
+        known = self._record.trials
+        trials = {name: known.pop(name) for name in names if name in known}
         self._record.best = None
         self._record.save()
         lines = [f"  {name} is {trial.status}: {trial.reason}" for name, trial in trials.items()]
-        return "\n".join([f"none of the {len(names)} candidates works. The first:", *lines[:3]])
+        return "\n".join([f"none of the {len(trials)} candidates works. The first:", *lines[:3]])

@@ -25,7 +25,7 @@ from kernellab.measure.inputs import arrays_in, copy_of, map_arrays
 from kernellab.measure.search import Search
 from kernellab.measure.timer import Work
 from kernellab.measure.tuning import key_of
-from kernellab.measure.tuning_record import Record
+from kernellab.measure.tuning_record import STARTED, Record, Trial
 from kernellab.measure.variant import Case, Variant
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 Setting = dict[str, Any]
 _MOST_SETTINGS = 100_000
+_UNTRIED = Trial("untried", reason="budget spent")
 _COLUMNS = ["stage", "status", "median_us", "final_us", "reason"]
 
 
@@ -114,7 +115,8 @@ def tune(
             builders = {name: candidates.builder(setting) for name, setting in settings.items()}
             best = settings[search.best_of(builders, until_s)]
             for name, setting in settings.items():
-                status, us, reason, *_ = record.trials.get(name, ("untried", None, "budget spent"))
+                trial = record.trials.get(name, _UNTRIED)
+                status, us, reason, *_ = _UNTRIED if trial.status == STARTED else trial
                 outcome = (number + 1, status, us, search.final.get(name), reason)
                 rows.append(setting | dict(zip(_COLUMNS, outcome, strict=True)))
     return Tuned(best, pd.DataFrame(rows).astype({"median_us": float, "final_us": float}))

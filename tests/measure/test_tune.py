@@ -108,6 +108,8 @@ def test_a_larger_budget_goes_on_where_a_smaller_one_stopped(device):
     assert not tune(device, {"waits": [4, 1]}, budget=0)[1]
     tuned, calls = tune(device, {"waits": [4, 1]})
     assert (tuned.best, {call[0] for call in calls}) == ({"waits": 1}, {1})
+    tuned, calls = tune(device, {"waits": [4, 1]}, budget=0)
+    assert (tuned.best, calls) == ({"waits": 1}, [])
 
 
 SPACE = {"waits": [0]}

@@ -1,12 +1,14 @@
 """`kl.tune`, which searches a space of settings for any kernel."""
 
 import contextlib
+import enum
 import functools
 import inspect
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,8 +18,8 @@ from numpy.typing import DTypeLike
 
 from kernellab.devices import discovery
 from kernellab.devices.base import Device
-from kernellab.devices.operands import device_of, is_array, kind_of, view_of
-from kernellab.devices.source import from_text
+from kernellab.devices.operands import device_of, is_array, kind_of, to_numpy, view_of
+from kernellab.devices.source import DIALECT
 from kernellab.measure.check import Checker
 from kernellab.measure.closeness import Tolerance
 from kernellab.measure.compare import check_arguments, check_numbers
@@ -35,6 +37,10 @@ Setting = dict[str, Any]
 _MOST_SETTINGS = 100_000
 _UNTRIED = Trial("untried", reason="budget spent")
 _COLUMNS = ["stage", "status", "median_us", "final_us", "reason"]
+_EXACT = (int, np.integer, np.bool_, str, bytes, np.dtype, type, enum.Enum, range, slice, Path)
+_FILE_NAME = re.compile(r"[^\n;{}#]+\.(cl|cu|cuh|h|hpp|c|cpp|ptx|py)")
+_INCLUDE = re.compile(r'^[^\w\n]*#[ \t]*include[ \t]*"([^"\n]+)"', re.MULTILINE | re.ASCII)
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 @dataclass(frozen=True)
@@ -96,11 +102,17 @@ def tune(
     homes = (device_of(array) for _, array in arrays_in(args, "args"))
     place = discovery.device(device or next(filter(None, homes), None))
     case = Case(tuple(args), reference, Tolerance(rtol, atol), out_dtype)
-    key = key_of(place, *_texts(source), _code_of(call), options, _described(args), cache)
-    key += map(str, (in_place, rtol, atol, out_dtype))
+    texts, key = list(_texts(source)), None
+    if remember:
+        _require_lasting_repr("options", options)
+        for name, each in values.items():
+            _require_lasting_repr(f"space[{name!r}]", each)
+        options = sorted(map(repr, options)) if isinstance(options, Set) else options
+        key = key_of(place, *texts, _described([call, reference, args]), options, cache)
+        key += map(str, (in_place, rtol, atol, out_dtype))
 
     rows, best = [], allowed[0]
-    with place.activate(), Record(key if remember else None).held() as record:
+    with place.activate(), Record(key).held() as record:
         candidates = _Candidates(place, case, call, in_place)
         search = Search(place, record, candidates.prepare, cold=cache == "cold", seed=seed)
         for number, varied in enumerate(stages):
@@ -194,38 +206,84 @@ def _settings(values: Mapping[str, list[Any]], where: Callable[..., Any] | None)
 
 
 def _texts(source: Any) -> Iterator[str]:
+    seen: set[Path] = set()
     for part in source if isinstance(source, list | tuple) else [source]:
         if not isinstance(part, str | os.PathLike):
             raise TypeError(f"source must be text or a file's path, not {type(part).__name__}")
-        if isinstance(part, str) and not os.path.isfile(part):  # noqa: PTH113  Never raises.
-            yield part
-            continue
-        path = Path(part)
-        text = path.read_bytes().decode("latin-1")  # Any encoding will do for noticing a change.
-        with contextlib.suppress(OSError, UnicodeError):  # An include that lies elsewhere.
-            text = from_text(path, text).text
-        yield text
+        # Taken for text, the name of a missing file would hide every edit.
+        is_path = not isinstance(part, str) or _FILE_NAME.fullmatch(part)
+        if is_path or os.path.isfile(part):  # noqa: PTH113  Never raises.
+            yield from _with_includes(Path(part), seen)
+        else:
+            yield str(part)
 
 
-def _code_of(call: Any) -> str:
+def _with_includes(path: Path, seen: set[Path]) -> Iterator[str]:
+    seen.add(path.resolve())
+    yield (text := path.read_bytes().decode("latin-1"))  # Any encoding shows a change.
+    for name in _INCLUDE.findall(text):
+        header = DIALECT if name == DIALECT.name else path.parent / os.fsdecode(name.encode("l1"))
+        if header.is_file() and header.resolve() not in seen:  # Others are the compiler's to find.
+            yield from _with_includes(header, seen)
+
+
+def _require_lasting_repr(name: str, value: Any) -> None:
+    if _ADDRESS.search(repr(value)):
+        raise ValueError(
+            f"{name} has {value!r}, which another process would not recognise; "
+            "use a name in its place, or pass remember=False"
+        )
+
+
+def _code_of(call: Any, callers: tuple[Any, ...]) -> Any:
+    """With the values bound to it, which are all that tells a factory's functions apart."""
+    if any(call is caller for caller in callers):
+        return "itself"
+    callers = (*callers, call)
+    if isinstance(call, Variant):
+        return _described([call.call, call.host, call.convert], callers)
     if isinstance(call, functools.partial):
-        return _code_of(call.func) + repr(_described((call.args, call.keywords)))
-    try:
-        return inspect.getsource(call)
-    except (OSError, TypeError):
-        return str(getattr(call, "__qualname__", type(call).__qualname__))
+        return _described([call.func, call.args, call.keywords], callers)
+    if not inspect.isfunction(function := getattr(call, "__func__", call)):
+        if inspect.isfunction(method := type(call).__call__):
+            return _code_of(method, callers), _name_of(call)
+        return _name_of(call)
+    bound = [function.__defaults__, function.__kwdefaults__]
+    for cell in function.__closure__ or ():
+        # An empty cell raises. A list or dict is likelier a log or a cache than a setting.
+        with contextlib.suppress(ValueError):
+            bound += [] if isinstance(cell.cell_contents, list | dict) else [cell.cell_contents]
+    return _compiled(function.__code__), _described(bound, callers)
 
 
-def _described(value: Any) -> Any:
+def _name_of(call: Any) -> list[str]:
+    """Kernels of PyOpenCL and CuPy have names too."""
+    names = (getattr(call, each, None) for each in ("__name__", "function_name", "name"))
+    return [type(call).__qualname__, *(name for name in names if isinstance(name, str))]
+
+
+def _compiled(code: Any) -> Any:
+    """Not the text: a prompt keeps none, and a file may have changed since it was imported."""
+    if isinstance(code, frozenset):  # Its order differs between processes.
+        return sorted(map(repr, code))
+    if inspect.iscode(code):
+        return code.co_code, code.co_names, [*map(_compiled, code.co_consts)]
+    return code
+
+
+def _described(value: Any, callers: tuple[Any, ...] = ()) -> Any:
     """What a time can depend on: not an array's values, nor a float's."""
     if isinstance(value, list | tuple):
-        return [_described(item) for item in value]
+        return [_described(item, callers) for item in value]
     if isinstance(value, dict):
-        return {key: _described(item) for key, item in value.items()}
+        return {key: _described(item, callers) for key, item in value.items()}
+    if value is None or isinstance(value, _EXACT):
+        return value
     if not is_array(value):
-        is_exact = value is None or isinstance(value, int | np.integer | str | np.dtype | type)
-        return value if is_exact else type(value).__name__
+        is_code = callable(value) or isinstance(value, Variant)
+        return _code_of(value, callers) if is_code else type(value).__name__
     if (home := device_of(value)) is None:
-        return kind_of(value), np.asarray(value).__array_interface__ | {"data": None}
+        host = to_numpy(value)
+        return kind_of(value), host.shape, host.strides, str(host.dtype)
     view = view_of(home, value)
     return view.shape, view.strides, str(view.dtype), view.offset % 16

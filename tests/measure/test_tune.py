@@ -116,21 +116,28 @@ SPACE = {"waits": [0]}
 
 
 def test_a_finished_search_runs_nothing_again(device):
-    first, _ = tune(device, {"fault": ["", "none", "half"]})
-    again, calls = tune(device, {"fault": ["", "none", "half"]}, 3 * X, reference=lambda x: 1 / 0)
-    assert not calls and again.best == first.best and again.frame.equals(first.frame)
+    space, seen = {"fault": ["", "none", "half"]}, []
+    options = {"reference": lambda x: seen.append(x) or 2 * x}
+    first, _ = tune(device, space, **options)
+    again, calls = tune(device, space, 3 * X, **options)
+    assert (
+        len(seen) == 1
+        and not calls
+        and again.best == first.best
+        and again.frame.equals(first.frame)
+    )
     assert tune(device, {"fault": [""]}, remember=False)[1]
 
 
 def test_any_change_of_circumstance_starts_afresh(device, tmp_path, monkeypatch):
     kernel, header = tmp_path / "k.cl", tmp_path / "k.h"
-    kernel.write_text('#include "k.h"')
+    kernel.write_text('#include "elsewhere.h"\n#include "k.h"')
 
     def is_fresh(x=X, **options):
         return bool(tune(device, SPACE, x, **{"source": str(kernel)} | options)[1])
 
-    for text in ("// one", "// two"):
-        header.write_text(text)
+    for text in (b"// one", b"// two \xff", b'#include "k.cl"'):
+        header.write_bytes(text)
         assert is_fresh() and not is_fresh()
     assert is_fresh(options=["-O1"]) and is_fresh(X[:32]) and is_fresh(X.reshape(8, 8))
     assert is_fresh(X.reshape(8, 8).T)
@@ -138,6 +145,22 @@ def test_any_change_of_circumstance_starts_afresh(device, tmp_path, monkeypatch)
     for field in ("driver", "name"):
         monkeypatch.setattr(device, "info", dataclasses.replace(device.info, **{field: "other"}))
         assert is_fresh()
+
+
+def test_other_code_does_not_inherit_a_winner(device):
+    def winner(call, factor=2):
+        options = {"source": "", "reference": lambda x: factor * x, "cache": "warm"}
+        return kl.tune(call, {"by": [1, 2]}, (X,), device=device, **options).best["by"]
+
+    def times(more):
+        return lambda x, by: more * by * x
+
+    def through(inner):
+        return lambda x, by: inner(x, by)
+
+    assert [winner(times(1)), winner(times(2)), winner(times(2), factor=4)] == [2, 1, 2]
+    assert [winner(through(times(more))) for more in (1, 2)] == [2, 1]
+    assert [winner(eval(f"lambda x, by: {more} * by * x")) for more in (1, 2)] == [2, 1]
 
 
 def without(field):
@@ -249,6 +272,9 @@ def test_two_processes_share_one_search(searcher):
         (SPACE, {"in_place": 1}, ValueError, "in_place must be"),
         (SPACE, {"budget": -1}, ValueError, "budget must be"),
         (SPACE, {"source": Path("missing.cl")}, FileNotFoundError, "missing.cl"),
+        (SPACE, {"source": ["kernels/missing.cl"]}, FileNotFoundError, "missing.cl"),
+        (SPACE, {"options": [object()]}, ValueError, "options has .* would not recognise"),
+        ({"fault": [lambda: 0]}, {}, ValueError, r"space\['fault'\] has .* remember=False"),
     ],
 )
 def test_bad_input(device, space, options, error, words):

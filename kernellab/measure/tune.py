@@ -20,7 +20,7 @@ from kernellab.devices import discovery
 from kernellab.devices.base import Device
 from kernellab.devices.operands import device_of, is_array, kind_of, to_numpy, view_of
 from kernellab.devices.source import DIALECT
-from kernellab.measure.check import Checker
+from kernellab.measure.check import Checker, WrongResult
 from kernellab.measure.closeness import Tolerance
 from kernellab.measure.compare import check_arguments, check_numbers
 from kernellab.measure.inputs import arrays_in, copy_of, map_arrays
@@ -51,7 +51,7 @@ class Tuned:
 
 
 def tune(
-    call: Callable[..., Any],
+    call: Callable[..., Any] | Variant,
     space: Mapping[str, Sequence[Any]],
     args: Sequence[Any] = (),
     *,
@@ -87,6 +87,8 @@ def tune(
     """
     import pandas as pd
 
+    if not _is_code(call):
+        raise TypeError(f"call must be a function, not {type(call).__name__}")
     check_arguments({"call": call}, args, cache)
     numbers = {"budget": budget, "rtol": rtol, "atol": atol, "seed": seed}
     check_numbers(**{name: value for name, value in numbers.items() if value is not None})
@@ -94,7 +96,10 @@ def tune(
         raise TypeError(
             "reference is needed, or the fastest setting might be one that does nothing"
         )
-    if in_place is not None and not (in_place in range(len(args)) and is_array(args[in_place])):
+    if not _is_code(reference):
+        raise TypeError(f"reference must be a function of args, not {type(reference).__name__}")
+    places = [place for place, arg in enumerate(args) if is_array(arg)]
+    if in_place is not None and (isinstance(in_place, bool | float) or in_place not in places):
         raise ValueError(f"in_place must be the position of an array in args, not {in_place!r}")
     values = _values_of(space)
     stages = _checked_stages(stages, values)
@@ -113,7 +118,8 @@ def tune(
 
     rows, best = [], allowed[0]
     with place.activate(), Record(key).held() as record:
-        candidates = _Candidates(place, case, call, in_place)
+        variant = call if isinstance(call, Variant) else Variant(call)
+        candidates = _Candidates(place, case, variant, in_place)
         search = Search(place, record, candidates.prepare, cold=cache == "cold", seed=seed)
         for number, varied in enumerate(stages):
             fixed = _name({name: best[name] for name in values if name not in varied})
@@ -135,13 +141,11 @@ def tune(
 
 
 class _Candidates:
-    def __init__(
-        self, device: Device, case: Case, call: Callable[..., Any], in_place: int | None
-    ) -> None:
-        self._device, self._case, self._call, self._in_place = device, case, call, in_place
+    def __init__(self, device: Device, case: Case, variant: Variant, in_place: int | None) -> None:
+        self._device, self._case, self._variant, self._in_place = device, case, variant, in_place
 
     def builder(self, setting: Setting) -> Callable[[], tuple[Work, bool]]:
-        return functools.partial(self._checked, functools.partial(self._call, **setting))
+        return functools.partial(self._checked, functools.partial(self._variant.call, **setting))
 
     def prepare(self) -> Checker:
         return self._checker
@@ -156,18 +160,41 @@ class _Candidates:
 
     def _checked(self, call: Callable[..., Any]) -> tuple[Work, bool]:
         if (place := self._in_place) is None:
-            checked = self._checker.check(Variant(call))
+            checked = self._checker.check(replace(self._variant, call=call))
             return checked.work, checked.is_on_host
 
         def on(updated: Any, args: Sequence[Any]) -> None:
             call(*args[:place], updated, *args[place + 1 :])
 
+        given: list[Any] = []  # The arguments in the form that the variant asks for.
+
         def on_a_copy(*args: Any) -> Any:
+            given[:] = args
             on(updated := copy_of(args[place]), args)
+            _require_gaps_unchanged(args[place], updated)
             return updated
 
-        is_on_host = self._checker.check(Variant(on_a_copy)).is_on_host
-        return functools.partial(on, copy_of(self._args[place]), self._args), is_on_host
+        is_on_host = self._checker.check(replace(self._variant, call=on_a_copy)).is_on_host
+        return functools.partial(on, copy_of(given[place]), given), is_on_host
+
+
+def _require_gaps_unchanged(before: Any, after: Any) -> None:
+    """A kernel that ignores strides can get a view right, and spoil what lies between its rows."""
+    if (device := device_of(before)) is None:
+        return
+    gaps = []
+    for view in (view_of(device, before), view_of(device, after)):
+        if (span := view.span()).nbytes <= view.nbytes:
+            return
+        gaps.append(device.get(span).copy())
+        first, size = view.offset - span.offset, view.dtype.itemsize
+        np.ndarray((*view.shape, size), np.uint8, gaps[-1], first, (*view.strides, 1)).fill(0)
+    if not np.array_equal(*gaps):
+        raise WrongResult("it wrote between the elements of the array that it updates")
+
+
+def _is_code(value: Any) -> bool:
+    return callable(value) or isinstance(value, Variant)
 
 
 def _name(setting: Setting) -> str:
@@ -188,6 +215,7 @@ def _values_of(space: Any) -> dict[str, list[Any]]:
 
 
 def _checked_stages(stages: Any, values: Mapping[str, Any]) -> list[list[str]]:
+    stages = [stages] if isinstance(stages, str) else stages
     listed = [[each] if isinstance(each, str) else list(each) for each in stages or [values]]
     for name in itertools.chain(*listed):
         if name not in values:
@@ -280,8 +308,7 @@ def _described(value: Any, callers: tuple[Any, ...] = ()) -> Any:
     if value is None or isinstance(value, _EXACT):
         return value
     if not is_array(value):
-        is_code = callable(value) or isinstance(value, Variant)
-        return _code_of(value, callers) if is_code else type(value).__name__
+        return _code_of(value, callers) if _is_code(value) else type(value).__name__
     if (home := device_of(value)) is None:
         host = to_numpy(value)
         return kind_of(value), host.shape, host.strides, str(host.dtype)

@@ -163,6 +163,30 @@ def test_other_code_does_not_inherit_a_winner(device):
     assert [winner(eval(f"lambda x, by: {more} * by * x")) for more in (1, 2)] == [2, 1]
 
 
+def test_an_update_in_place_may_not_spoil_the_gaps_of_a_view(device):
+    increment = kl.fuse(lambda x: x + 1)
+
+    def step(x, ignores_strides):
+        if ignores_strides:
+            x = device.array(device.view(x)._replace(shape=(63,), strides=(4,)))
+        increment(x, out=x)
+
+    options = {"source": "", "reference": lambda x: x + 1, "in_place": 0, "cache": "warm"}
+    tuned = kl.tune(step, {"ignores_strides": [True, False]}, (device.asarray(X)[::2],), **options)
+    assert tuned.frame.status.tolist() == ["wrong", "ok"] and "between" in tuned.frame.reason[0]
+
+
+@pytest.mark.parametrize("in_place", [None, 0])
+def test_the_call_may_be_a_variant(device, in_place):
+    def scale(x, by):
+        assert isinstance(x, np.ndarray)
+        return np.multiply(x, by, out=None if in_place is None else x)
+
+    options = {"source": "", "reference": lambda x: 2 * x, "in_place": in_place, "cache": "warm"}
+    tuned = kl.tune(kl.Variant(scale, host=True), {"by": [1, 2]}, (device.asarray(X),), **options)
+    assert tuned.best == {"by": 2}
+
+
 def without(field):
     def damage(content):
         record = json.loads(content)
@@ -270,6 +294,10 @@ def test_two_processes_share_one_search(searcher):
         (SPACE, {"where": lambda waits: False}, ValueError, "allows none"),
         (SPACE, {"reference": None}, TypeError, "reference is needed"),
         (SPACE, {"in_place": 1}, ValueError, "in_place must be"),
+        (SPACE, {"in_place": False}, ValueError, "in_place must be"),
+        (SPACE, {"reference": 2 * X}, TypeError, "reference must be a function of args"),
+        (SPACE, {"call": "twice"}, TypeError, "call must be a function"),
+        (SPACE, {"stages": "wait"}, ValueError, "stages has 'wait'"),
         (SPACE, {"budget": -1}, ValueError, "budget must be"),
         (SPACE, {"source": Path("missing.cl")}, FileNotFoundError, "missing.cl"),
         (SPACE, {"source": ["kernels/missing.cl"]}, FileNotFoundError, "missing.cl"),

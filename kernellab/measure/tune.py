@@ -189,7 +189,7 @@ def _require_gaps_unchanged(before: Any, after: Any) -> None:
         gaps.append(device.get(span).copy())
         first, size = view.offset - span.offset, view.dtype.itemsize
         np.ndarray((*view.shape, size), np.uint8, gaps[-1], first, (*view.strides, 1)).fill(0)
-    if not np.array_equal(*gaps):
+    if not np.array_equal(gaps[0], gaps[1]):
         raise WrongResult("it wrote between the elements of the array that it updates")
 
 
@@ -273,6 +273,8 @@ def _code_of(call: Any, callers: tuple[Any, ...]) -> Any:
     if isinstance(call, functools.partial):
         return _described([call.func, call.args, call.keywords], callers)
     if not inspect.isfunction(function := getattr(call, "__func__", call)):
+        if inspect.isfunction(wrapped := getattr(call, "__wrapped__", None)):
+            return _code_of(wrapped, callers), _name_of(call)
         if inspect.isfunction(method := type(call).__call__):
             return _code_of(method, callers), _name_of(call)
         return _name_of(call)

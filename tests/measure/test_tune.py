@@ -160,6 +160,8 @@ def test_other_code_does_not_inherit_a_winner(device):
 
     assert [winner(times(1)), winner(times(2)), winner(times(2), factor=4)] == [2, 1, 2]
     assert [winner(through(times(more))) for more in (1, 2)] == [2, 1]
+    fused = kl.fuse(lambda x, by: by * x), kl.fuse(lambda x, by: 2 * by * x)
+    assert [winner(through(each)) for each in fused] == [2, 1]
     assert [winner(eval(f"lambda x, by: {more} * by * x")) for more in (1, 2)] == [2, 1]
 
 

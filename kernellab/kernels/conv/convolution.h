@@ -2,6 +2,15 @@
 // are compile-time constants. IS_HALF: the arrays are float16. Sums are always float32.
 #include "dialect.h"
 
+// PoCL and Oclgrind print a count of warnings. Conditions on a plan's constants are meant,
+// vectorising is only a request, and no vector is passed to code that was compiled apart.
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wconstant-logical-operand"
+#pragma clang diagnostic ignored "-Wpass-failed"
+#pragma clang diagnostic ignored "-Wunknown-warning-option"
+#pragma clang diagnostic ignored "-Wpsabi"
+#endif
+
 #if IS_HALF
 typedef u16 element;
 #define widened(value) half_to_float(value)

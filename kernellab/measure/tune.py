@@ -1,12 +1,14 @@
 """`kl.tune`, which searches a space of settings for any kernel."""
 
 import contextlib
+import enum
 import functools
 import inspect
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,16 +18,16 @@ from numpy.typing import DTypeLike
 
 from kernellab.devices import discovery
 from kernellab.devices.base import Device
-from kernellab.devices.operands import device_of, is_array, kind_of, view_of
-from kernellab.devices.source import from_text
-from kernellab.measure.check import Checker
+from kernellab.devices.operands import device_of, is_array, kind_of, to_numpy, view_of
+from kernellab.devices.source import DIALECT
+from kernellab.measure.check import Checker, WrongResult
 from kernellab.measure.closeness import Tolerance
 from kernellab.measure.compare import check_arguments, check_numbers
 from kernellab.measure.inputs import arrays_in, copy_of, map_arrays
 from kernellab.measure.search import Search
 from kernellab.measure.timer import Work
 from kernellab.measure.tuning import key_of
-from kernellab.measure.tuning_record import Record
+from kernellab.measure.tuning_record import STARTED, Record, Trial
 from kernellab.measure.variant import Case, Variant
 
 if TYPE_CHECKING:
@@ -33,7 +35,12 @@ if TYPE_CHECKING:
 
 Setting = dict[str, Any]
 _MOST_SETTINGS = 100_000
+_UNTRIED = Trial("untried", reason="budget spent")
 _COLUMNS = ["stage", "status", "median_us", "final_us", "reason"]
+_EXACT = (int, np.integer, np.bool_, str, bytes, np.dtype, type, enum.Enum, range, slice, Path)
+_FILE_NAME = re.compile(r"[^\n;{}#]+\.(cl|cu|cuh|h|hpp|c|cpp|ptx|py)")
+_INCLUDE = re.compile(r'^[^\w\n]*#[ \t]*include[ \t]*"([^"\n]+)"', re.MULTILINE | re.ASCII)
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,7 @@ class Tuned:
 
 
 def tune(
-    call: Callable[..., Any],
+    call: Callable[..., Any] | Variant,
     space: Mapping[str, Sequence[Any]],
     args: Sequence[Any] = (),
     *,
@@ -80,6 +87,8 @@ def tune(
     """
     import pandas as pd
 
+    if not _is_code(call):
+        raise TypeError(f"call must be a function, not {type(call).__name__}")
     check_arguments({"call": call}, args, cache)
     numbers = {"budget": budget, "rtol": rtol, "atol": atol, "seed": seed}
     check_numbers(**{name: value for name, value in numbers.items() if value is not None})
@@ -87,7 +96,10 @@ def tune(
         raise TypeError(
             "reference is needed, or the fastest setting might be one that does nothing"
         )
-    if in_place is not None and not (in_place in range(len(args)) and is_array(args[in_place])):
+    if not _is_code(reference):
+        raise TypeError(f"reference must be a function of args, not {type(reference).__name__}")
+    places = [place for place, arg in enumerate(args) if is_array(arg)]
+    if in_place is not None and (isinstance(in_place, bool | float) or in_place not in places):
         raise ValueError(f"in_place must be the position of an array in args, not {in_place!r}")
     values = _values_of(space)
     stages = _checked_stages(stages, values)
@@ -95,12 +107,19 @@ def tune(
     homes = (device_of(array) for _, array in arrays_in(args, "args"))
     place = discovery.device(device or next(filter(None, homes), None))
     case = Case(tuple(args), reference, Tolerance(rtol, atol), out_dtype)
-    key = key_of(place, *_texts(source), _code_of(call), options, _described(args), cache)
-    key += map(str, (in_place, rtol, atol, out_dtype))
+    texts, key = list(_texts(source)), None
+    if remember:
+        _require_lasting_repr("options", options)
+        for name, each in values.items():
+            _require_lasting_repr(f"space[{name!r}]", each)
+        options = sorted(map(repr, options)) if isinstance(options, Set) else options
+        key = key_of(place, *texts, _described([call, reference, args]), options, cache)
+        key += map(str, (in_place, rtol, atol, out_dtype))
 
     rows, best = [], allowed[0]
-    with place.activate(), Record(key if remember else None).held() as record:
-        candidates = _Candidates(place, case, call, in_place)
+    with place.activate(), Record(key).held() as record:
+        variant = call if isinstance(call, Variant) else Variant(call)
+        candidates = _Candidates(place, case, variant, in_place)
         search = Search(place, record, candidates.prepare, cold=cache == "cold", seed=seed)
         for number, varied in enumerate(stages):
             fixed = _name({name: best[name] for name in values if name not in varied})
@@ -114,20 +133,19 @@ def tune(
             builders = {name: candidates.builder(setting) for name, setting in settings.items()}
             best = settings[search.best_of(builders, until_s)]
             for name, setting in settings.items():
-                status, us, reason, *_ = record.trials.get(name, ("untried", None, "budget spent"))
+                trial = record.trials.get(name, _UNTRIED)
+                status, us, reason, *_ = _UNTRIED if trial.status == STARTED else trial
                 outcome = (number + 1, status, us, search.final.get(name), reason)
                 rows.append(setting | dict(zip(_COLUMNS, outcome, strict=True)))
     return Tuned(best, pd.DataFrame(rows).astype({"median_us": float, "final_us": float}))
 
 
 class _Candidates:
-    def __init__(
-        self, device: Device, case: Case, call: Callable[..., Any], in_place: int | None
-    ) -> None:
-        self._device, self._case, self._call, self._in_place = device, case, call, in_place
+    def __init__(self, device: Device, case: Case, variant: Variant, in_place: int | None) -> None:
+        self._device, self._case, self._variant, self._in_place = device, case, variant, in_place
 
     def builder(self, setting: Setting) -> Callable[[], tuple[Work, bool]]:
-        return functools.partial(self._checked, functools.partial(self._call, **setting))
+        return functools.partial(self._checked, functools.partial(self._variant.call, **setting))
 
     def prepare(self) -> Checker:
         return self._checker
@@ -142,18 +160,41 @@ class _Candidates:
 
     def _checked(self, call: Callable[..., Any]) -> tuple[Work, bool]:
         if (place := self._in_place) is None:
-            checked = self._checker.check(Variant(call))
+            checked = self._checker.check(replace(self._variant, call=call))
             return checked.work, checked.is_on_host
 
         def on(updated: Any, args: Sequence[Any]) -> None:
             call(*args[:place], updated, *args[place + 1 :])
 
+        given: list[Any] = []  # The arguments in the form that the variant asks for.
+
         def on_a_copy(*args: Any) -> Any:
+            given[:] = args
             on(updated := copy_of(args[place]), args)
+            _require_gaps_unchanged(args[place], updated)
             return updated
 
-        is_on_host = self._checker.check(Variant(on_a_copy)).is_on_host
-        return functools.partial(on, copy_of(self._args[place]), self._args), is_on_host
+        is_on_host = self._checker.check(replace(self._variant, call=on_a_copy)).is_on_host
+        return functools.partial(on, copy_of(given[place]), given), is_on_host
+
+
+def _require_gaps_unchanged(before: Any, after: Any) -> None:
+    """A kernel that ignores strides can get a view right, and spoil what lies between its rows."""
+    if (device := device_of(before)) is None:
+        return
+    gaps = []
+    for view in (view_of(device, before), view_of(device, after)):
+        if (span := view.span()).nbytes <= view.nbytes:
+            return
+        gaps.append(device.get(span).copy())
+        first, size = view.offset - span.offset, view.dtype.itemsize
+        np.ndarray((*view.shape, size), np.uint8, gaps[-1], first, (*view.strides, 1)).fill(0)
+    if not np.array_equal(gaps[0], gaps[1]):
+        raise WrongResult("it wrote between the elements of the array that it updates")
+
+
+def _is_code(value: Any) -> bool:
+    return callable(value) or isinstance(value, Variant)
 
 
 def _name(setting: Setting) -> str:
@@ -174,6 +215,7 @@ def _values_of(space: Any) -> dict[str, list[Any]]:
 
 
 def _checked_stages(stages: Any, values: Mapping[str, Any]) -> list[list[str]]:
+    stages = [stages] if isinstance(stages, str) else stages
     listed = [[each] if isinstance(each, str) else list(each) for each in stages or [values]]
     for name in itertools.chain(*listed):
         if name not in values:
@@ -192,38 +234,85 @@ def _settings(values: Mapping[str, list[Any]], where: Callable[..., Any] | None)
 
 
 def _texts(source: Any) -> Iterator[str]:
+    seen: set[Path] = set()
     for part in source if isinstance(source, list | tuple) else [source]:
         if not isinstance(part, str | os.PathLike):
             raise TypeError(f"source must be text or a file's path, not {type(part).__name__}")
-        if isinstance(part, str) and not os.path.isfile(part):  # noqa: PTH113  Never raises.
-            yield part
-            continue
-        path = Path(part)
-        text = path.read_bytes().decode("latin-1")  # Any encoding will do for noticing a change.
-        with contextlib.suppress(OSError, UnicodeError):  # An include that lies elsewhere.
-            text = from_text(path, text).text
-        yield text
+        # Taken for text, the name of a missing file would hide every edit.
+        is_path = not isinstance(part, str) or _FILE_NAME.fullmatch(part)
+        if is_path or os.path.isfile(part):  # noqa: PTH113  Never raises.
+            yield from _with_includes(Path(part), seen)
+        else:
+            yield str(part)
 
 
-def _code_of(call: Any) -> str:
+def _with_includes(path: Path, seen: set[Path]) -> Iterator[str]:
+    seen.add(path.resolve())
+    yield (text := path.read_bytes().decode("latin-1"))  # Any encoding shows a change.
+    for name in _INCLUDE.findall(text):
+        header = DIALECT if name == DIALECT.name else path.parent / os.fsdecode(name.encode("l1"))
+        if header.is_file() and header.resolve() not in seen:  # Others are the compiler's to find.
+            yield from _with_includes(header, seen)
+
+
+def _require_lasting_repr(name: str, value: Any) -> None:
+    if _ADDRESS.search(repr(value)):
+        raise ValueError(
+            f"{name} has {value!r}, which another process would not recognise; "
+            "use a name in its place, or pass remember=False"
+        )
+
+
+def _code_of(call: Any, callers: tuple[Any, ...]) -> Any:
+    """With the values bound to it, which are all that tells a factory's functions apart."""
+    if any(call is caller for caller in callers):
+        return "itself"
+    callers = (*callers, call)
+    if isinstance(call, Variant):
+        return _described([call.call, call.host, call.convert], callers)
     if isinstance(call, functools.partial):
-        return _code_of(call.func) + repr(_described((call.args, call.keywords)))
-    try:
-        return inspect.getsource(call)
-    except (OSError, TypeError):
-        return str(getattr(call, "__qualname__", type(call).__qualname__))
+        return _described([call.func, call.args, call.keywords], callers)
+    if not inspect.isfunction(function := getattr(call, "__func__", call)):
+        if inspect.isfunction(wrapped := getattr(call, "__wrapped__", None)):
+            return _code_of(wrapped, callers), _name_of(call)
+        if inspect.isfunction(method := type(call).__call__):
+            return _code_of(method, callers), _name_of(call)
+        return _name_of(call)
+    bound = [function.__defaults__, function.__kwdefaults__]
+    for cell in function.__closure__ or ():
+        # An empty cell raises. A list or dict is likelier a log or a cache than a setting.
+        with contextlib.suppress(ValueError):
+            bound += [] if isinstance(cell.cell_contents, list | dict) else [cell.cell_contents]
+    return _compiled(function.__code__), _described(bound, callers)
 
 
-def _described(value: Any) -> Any:
+def _name_of(call: Any) -> list[str]:
+    """Kernels of PyOpenCL and CuPy have names too."""
+    names = (getattr(call, each, None) for each in ("__name__", "function_name", "name"))
+    return [type(call).__qualname__, *(name for name in names if isinstance(name, str))]
+
+
+def _compiled(code: Any) -> Any:
+    """Not the text: a prompt keeps none, and a file may have changed since it was imported."""
+    if isinstance(code, frozenset):  # Its order differs between processes.
+        return sorted(map(repr, code))
+    if inspect.iscode(code):
+        return code.co_code, code.co_names, [*map(_compiled, code.co_consts)]
+    return code
+
+
+def _described(value: Any, callers: tuple[Any, ...] = ()) -> Any:
     """What a time can depend on: not an array's values, nor a float's."""
     if isinstance(value, list | tuple):
-        return [_described(item) for item in value]
+        return [_described(item, callers) for item in value]
     if isinstance(value, dict):
-        return {key: _described(item) for key, item in value.items()}
+        return {key: _described(item, callers) for key, item in value.items()}
+    if value is None or isinstance(value, _EXACT):
+        return value
     if not is_array(value):
-        is_exact = value is None or isinstance(value, int | np.integer | str | np.dtype | type)
-        return value if is_exact else type(value).__name__
+        return _code_of(value, callers) if _is_code(value) else type(value).__name__
     if (home := device_of(value)) is None:
-        return kind_of(value), np.asarray(value).__array_interface__ | {"data": None}
+        host = to_numpy(value)
+        return kind_of(value), host.shape, host.strides, str(host.dtype)
     view = view_of(home, value)
     return view.shape, view.strides, str(view.dtype), view.offset % 16

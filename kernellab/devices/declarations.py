@@ -23,7 +23,8 @@ _SCALARS = {
 
 class Parameter(NamedTuple):
     text: str
-    is_array: bool
+    is_array: bool | None
+    """None where there is no text to tell."""
     dtype: np.dtype[Any] | None
     """Of a scalar, or of an array's elements. None for a type that is not a built-in one."""
 

@@ -76,7 +76,10 @@ def device_of_queue(queue: Any) -> "OpenCLDevice":
 class OpenCLKernel(Kernel):
     device: "OpenCLDevice"
 
-    def __init__(self, device: "OpenCLDevice", kernel: Any, binary: Binary) -> None:
+    def __init__(
+        self, device: "OpenCLDevice", kernel: Any, binary: Binary, is_shared: bool = False
+    ) -> None:
+        self._is_shared = is_shared  # With its owner, who may set its arguments too.
         self._kernel, self._binary = kernel, binary
         self._arguments_in_use = threading.Lock()
         self._scalars: dict[int, bytes | None] = {}
@@ -104,7 +107,7 @@ class OpenCLKernel(Kernel):
             for position, argument in enumerate(args):
                 # A kernel keeps its arguments, and PyOpenCL takes some 10 µs to set a scalar.
                 bits = argument.tobytes() if isinstance(argument, np.generic) else None
-                if bits is None or bits != self._scalars.get(position):
+                if bits is None or self._is_shared or bits != self._scalars.get(position):
                     self._kernel.set_arg(position, argument)
                     self._scalars[position] = bits
             try:
@@ -304,10 +307,7 @@ class OpenCLDevice(Device):
                 f"{kernel.function_name} belongs to another OpenCL context than the arrays; "
                 "build it with x.context"
             )
-        # A kernel object of our own, since one keeps its arguments.
-        return OpenCLKernel(
-            self, cl.Kernel(kernel.program, kernel.function_name), Binary(b"", "", "")
-        )
+        return OpenCLKernel(self, kernel, Binary(b"", "", ""), is_shared=True)
 
     @functools.cached_property
     def has_half_arithmetic(self) -> bool:

@@ -1,6 +1,7 @@
 """Work whose time, or whose difference in time, is known beforehand."""
 
 import functools
+import math
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,9 @@ def multiply_adds(device: Device, nbytes: int, steps: int) -> tuple[Work, int]:
     lanes, threads = (16, 16) if device.info.is_cpu else (1, group_size(device))
     groups = nbytes // (4 * lanes * threads)
     sink = device.empty((groups * threads * lanes,), np.float32)
-    kernel = device.kernel(FMA, "multiply_add", LANES=lanes, CHAINS=_CHAINS)
+    kernel = device.kernel(
+        FMA, "multiply_add", LANES=lanes, CHAINS=_CHAINS, REPEATS=math.gcd(steps, 16)
+    )
     scalars = (np.uint32(steps), np.float32(0.999), np.float32(0.37))
 
     def work() -> None:

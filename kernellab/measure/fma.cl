@@ -2,6 +2,10 @@
 // FLOPs: 2 × CHAINS × LANES × steps a thread. Bytes: next to none.
 #include "dialect.h"
 
+#ifndef REPEATS  // It divides `steps`.
+#define REPEATS 16
+#endif
+
 #if LANES == 1
 typedef float lanes;
 #else
@@ -13,8 +17,8 @@ typedef FLOATS(LANES) lanes;
 KERNEL void multiply_add(u32 steps, float factor, float term, ARRAY(sink)) {
   lanes chain[CHAINS];
   UNROLL for (int c = 0; c < CHAINS; ++c) chain[c] = (lanes)(term * (c + THREAD_ID));
-  for (u32 step = 0; step < steps; step += 16) {
-    UNROLL for (int repeat = 0; repeat < 16; ++repeat) {
+  for (u32 step = 0; step < steps; step += REPEATS) {
+    UNROLL for (int repeat = 0; repeat < REPEATS; ++repeat) {
       UNROLL for (int c = 0; c < CHAINS; ++c) chain[c] = fma(chain[c], (lanes)factor, (lanes)term);
     }
   }

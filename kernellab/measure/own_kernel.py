@@ -1,16 +1,17 @@
 """`kl.Kernel`: a user's source or compiled kernel, as a callable that `compare` and `tune` take."""
 
+import contextlib
 import math
 import os
 from collections.abc import Callable, Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kernellab.devices import base
-from kernellab.devices.declarations import Parameter, declarations, with_c_linkage
+from kernellab.devices.declarations import Declaration, Parameter, declarations, with_c_linkage
 from kernellab.devices.errors import Unavailable
 from kernellab.devices.operands import Site, is_array, kind_of, view_of
 from kernellab.devices.source import from_text
@@ -66,8 +67,8 @@ class Kernel:
         elif _library_of(source) == "cupy":
             self._foreign, text, name = source, source.code, source.name
         else:
-            self._foreign, text, name = source, source.program.source, source.function_name
-        found = declarations(text)
+            self._foreign, text, name = source, "", source.function_name
+        found = declarations(text) if text or not self._foreign else {name: _probed(source)}
         name = next(iter(found)) if name is None and len(found) == 1 else name
         if name not in found:
             listed = f"it has {', '.join(found)}" if found else "none is __global__ or __kernel"
@@ -78,6 +79,17 @@ class Kernel:
             )
         self._declared = found[name]
         self._source = from_text(path, text if self._foreign else with_c_linkage(text))
+
+    @property
+    def identity(self) -> list[Any]:
+        """What a search's cache must tell apart."""
+        return [
+            self._source.text,
+            self._declared.name,
+            self._threads,
+            self._items,
+            repr(self._defines),
+        ]
 
     def __repr__(self) -> str:
         listed = ", ".join(parameter.text for parameter in self._declared.parameters)
@@ -93,8 +105,8 @@ class Kernel:
         count = math.prod((outs or arrays)[0].shape)
         items = self._items(*given, **defines) if callable(self._items) else self._items
         parameters = self._declared.parameters
-        if len(parameters) == len(given) + 1 and not parameters[-1].is_array:
-            given.append(count)
+        if len(parameters) == len(given) + 1 and parameters[-1].is_array is False:
+            given.append(np.int32(count) if parameters[-1].dtype is None else count)
         if len(parameters) != len(given):
             raise TypeError(
                 f"{self!r} gets {len(args)} arguments and {len(outs)} results, and may take a count"
@@ -135,6 +147,15 @@ class Kernel:
         return self._compiled[key]
 
 
+def _probed(kernel: Any) -> Declaration:
+    """A PyOpenCL kernel may have outlived its text. Only its last parameter's size can be tried."""
+    parameters = [Parameter(f"argument {place}", None, None) for place in range(kernel.num_args)]
+    with contextlib.suppress(Exception):
+        kernel.set_arg(kernel.num_args - 1, np.int32(0))
+        parameters[-1] = parameters[-1]._replace(is_array=False)
+    return Declaration(kernel.function_name, "OpenCL", parameters)
+
+
 def _shape(sizes: Any) -> Shape:
     shape = tuple(sizes) if isinstance(sizes, tuple | list) else (sizes,)
     if not (0 < len(shape) <= 3 and all(isinstance(n, Integral) and int(n) >= 0 for n in shape)):
@@ -145,7 +166,7 @@ def _shape(sizes: Any) -> Shape:
 def _argument(device: base.Device, parameter: Parameter, value: Any) -> Any:
     """Nothing else would notice a scalar of the wrong size, or an array of the wrong type."""
     text, wants_array, dtype = parameter
-    if is_array(value) != wants_array and (is_array(value) or np.isscalar(value)):
+    if wants_array not in (None, is_array(value)) and (is_array(value) or np.isscalar(value)):
         raise TypeError(
             f"the parameter `{text}` was given {'an array' if is_array(value) else value!r}"
         )
@@ -159,12 +180,11 @@ def _argument(device: base.Device, parameter: Parameter, value: Any) -> Any:
         ):
             raise TypeError(f"the parameter `{text}` was given an array of {view.dtype}")
         return device.plain_pointer(view)
+    number: Any = value  # isscalar narrows it to more than can come.
     if dtype is None or not np.isscalar(value):
         if type(value) in (bool, int, float):
-            raise TypeError(
-                f"the size of `{text}` is not known; pass a NumPy scalar, such as np.int32"
-            )
+            raise TypeError(f"the type of `{text}` is not known; pass a NumPy scalar")
         return value
-    if dtype.kind in "iu" and not (isinstance(value, Real) and value == int(value)):  # type: ignore[call-overload]
+    if dtype.kind in "iu" and number != int(number):
         raise TypeError(f"the parameter `{text}` was given {value!r}")
-    return dtype.type(int(value) if dtype.kind in "iu" else value)
+    return dtype.type(int(number) if dtype.kind in "iu" else number)

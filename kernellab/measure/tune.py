@@ -24,6 +24,7 @@ from kernellab.measure.check import Checker, WrongResult
 from kernellab.measure.closeness import Tolerance
 from kernellab.measure.compare import check_arguments, check_numbers
 from kernellab.measure.inputs import arrays_in, copy_of, map_arrays
+from kernellab.measure.own_kernel import Kernel
 from kernellab.measure.search import Search
 from kernellab.measure.timer import Work
 from kernellab.measure.tuning import key_of
@@ -270,6 +271,8 @@ def _code_of(call: Any, callers: tuple[Any, ...]) -> Any:
     callers = (*callers, call)
     if isinstance(call, Variant):
         return _described([call.call, call.host, call.convert], callers)
+    if isinstance(call, Kernel):
+        return _described(call.identity, callers)
     if isinstance(call, functools.partial):
         return _described([call.func, call.args, call.keywords], callers)
     if not inspect.isfunction(function := getattr(call, "__func__", call)):

@@ -15,7 +15,7 @@ TEXTS = {
         int i = blockIdx.x * blockDim.x + threadIdx.x;
         if (i < n) out[i] = by * x[i];
     }""",
-    "OpenCL": """__kernel void scale(__global const float* x, float by, __global float* out, int n) {
+    "OpenCL": """kernel void scale(global const float* x, float by, global float* out, int n) {
         int i = get_global_id(0);
         if (i < n) out[i] = by * x[i];
     }""",
@@ -23,7 +23,7 @@ TEXTS = {
 
 
 def compare(device, variants, args=None):
-    args = args or (device.asarray(X), 3)
+    args = args or (device.asarray(X), np.float32(3))
     frame = kl.compare(variants, args, reference=lambda x, by: by * x, budget=0).frame
     return frame.set_index("variant")
 
@@ -38,6 +38,7 @@ def compiled_by_its_library(device):
     return pyopencl.Program(device.asarray(X).context, TEXTS["OpenCL"]).build().scale
 
 
+@pytest.mark.filterwarnings("ignore:Non-empty compiler output")
 def test_text_files_and_compiled_kernels_are_variants(device, tmp_path):
     (file := tmp_path / "scale.txt").write_text(TEXTS[device.language])
     variants = TEXTS | {"file": file, "name": str(file), "theirs": compiled_by_its_library(device)}
@@ -88,13 +89,14 @@ def test_mistakes_are_named(device):
         "syntax": "oops",
         "no kernel": "none is __global__ or __kernel",
         "two": "name one kernel; it has scale, other",
-        "order": "float* x` was given 3",
+        "order": "float* x` was given np.float32(3",
         "type": "was given an array of float64",
         "count": "gets 1 arguments and 1 results",
         "host": "takes device arrays",
         "define": "must be a name and one line",
     }.items():
         assert words in reasons[name]
+    assert (kl.to_numpy(kl.Kernel(text)(x, 3, out=device.asarray(X))) == 3 * X).all()
     with pytest.raises(OverflowError):
         kl.Kernel(text)(x, 3, x, 2**40)
 
@@ -104,7 +106,8 @@ def test_declarations_are_found_among_comments_and_attributes():
         #define NOT __kernel void macro(int a)
         extern "C" __global__ void __launch_bounds__(256, (2))
         a(const unsigned long long int n, float *__restrict__ x /* , no */, real y) {}
-        kernel __attribute__((reqd_work_group_size(8, 1, 1))) void b(global uchar x[], const uint n) {}""")
+        __kernel __attribute__((reqd_work_group_size(8, 1, 1)))
+        void b(global uchar x[], const uint n) {}""")
     kinds = {name: [(p.is_array, p.dtype) for p in each.parameters] for name, each in found.items()}
     assert kinds == {
         "a": [(False, "u8"), (True, "f4"), (False, None)],

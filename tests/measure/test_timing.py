@@ -100,7 +100,7 @@ def test_rounds_are_shuffled_and_recorded(device):
     variants = {name: lambda name=name: order.append(name) or np.zeros(1) for name in "abc"}
     result = measure(device, variants, budget=0, cache="warm")
     assert set(itertools.pairwise(order[9:])) >= {("a", "b"), ("b", "a"), ("c", "b")}
-    assert result.samples.groupby("variant")["round"].nunique().tolist() == [8] * 4
+    assert result.samples.groupby("variant")["round"].nunique().tolist() == [8] * 5
     assert result.clocks["round"].tolist() == list(range(8))
     assert set(result.frame.stop) <= {"budget spent", "interval narrow enough"}
     assert set(result.frame.cache) == {"warm"}

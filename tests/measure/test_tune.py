@@ -64,7 +64,7 @@ def test_close_candidates_meet_in_a_final(device):
     tuned, calls = tune(device, {"fault": ["", "none"], "waits": [2]})
     assert tuned.frame.final_us.notna().all()
     assert tuned.best["fault"] == tuned.frame.fault[tuned.frame.final_us.idxmin()]
-    assert {call[2] for call in calls[-6:]} == {"", "none"}
+    assert {call[2] for call in calls[-12:]} == {"", "none"}
 
 
 def test_bad_candidates_are_recorded_and_the_data_is_untouched(device):

@@ -14,20 +14,20 @@ NAME = "<b>|*new*"
 
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
-    def store(name, times, yardstick=40, rows=(), **device):
+    def store(run, times, yardstick=40, rows=(), **device):
         result = comparison(times | {YARDSTICK: yardstick}, rows=rows)
         del result.rows[YARDSTICK]
         monkeypatch.setattr(handle, "compare", lambda *args, **options: result)
-        lab = Experiment("mine", out=tmp_path / name / "mine")
+        lab = Experiment("mine", out=tmp_path / run / "mine")
         lab.compare("case")
         if len(times) > 1:
             lab.claim(NAME, result, "b", over="a")
         lab.finish()
-        path = tmp_path / name / "mine/experiment.json"
+        path = tmp_path / run / "mine/experiment.json"
         record = json.loads(path.read_text())
         record["device"] |= {"kind": "GPU", "name": "one GPU"} | device
         path.write_text(json.dumps(record))
-        return str(tmp_path / name)
+        return str(tmp_path / run)
 
     return store
 
@@ -101,7 +101,8 @@ def test_bad_usage(stored, tmp_path):
 
 def test_a_page_of_claims_by_devices(stored, tmp_path):
     runs = stored("one", {"a": 100, "b": 50}), stored("t wo", {"a": 50, "b": 100}, name=NAME)
-    assert invoke("report", *runs, "--out", str(page := tmp_path / "both.html")).exit_code == 0
+    page = tmp_path / "both.html"
+    assert invoke("report", *runs, "--out", str(page)).exit_code == 0
     text = page.read_text()
     assert text.index(">holds<") < text.index(">reversed<") and 'href="t%20wo/index.html"' in text
     assert NAME not in text and text.count("&lt;b&gt;|*new*") >= 2

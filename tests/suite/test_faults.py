@@ -28,7 +28,8 @@ def kernel(store):
     head = '#include "dialect.h"\\nKERNEL void f(GLOBAL const float* x, GLOBAL float* y, u64 n)'
     return head + " { if (GLOBAL_ID < n) %s = x[GLOBAL_ID]; }" % store
 x = lab.device.asarray(np.ones(8, "f"))
-lab.compare("case", {"bad": kernel(store), "good": kernel("y[GLOBAL_ID]")}, (x,), reference=lambda x: x, budget=0)
+variants = {"bad": kernel(store), "good": kernel("y[GLOBAL_ID]")}
+lab.compare("case", variants, (x,), reference=lambda x: x, budget=0)
 lab.finish()
 """
 
@@ -177,7 +178,8 @@ def test_bad_accesses_and_a_hung_kernel_cost_only_their_own_notebook(tmp_path, d
 
 
 def test_two_runs_take_turns_on_a_device(tmp_path):
-    cell = "import time, pathlib; a = time.time(); time.sleep(4); pathlib.Path(out, 'span').write_text(f'{a} {time.time()}')"
+    cell = "import time, pathlib; a = time.time(); time.sleep(4)\n"
+    cell += "pathlib.Path(out, 'span').write_text(f'{a} {time.time()}')"
     name = notebook(tmp_path / "mine.ipynb", cell, parameters="device = ''")
     both = [started("-m", "kernellab", "run", name, "--out", out, cwd=tmp_path) for out in "ab"]
     done = list(map(finished, both))

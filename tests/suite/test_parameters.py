@@ -94,7 +94,7 @@ def test_files_as_people_save_them(tmp_path, text, encoding):
         (b"a: 1\na: 2\n", "line 2: 'a' is set twice"),
         (b"a: 1\nb: [\n", "line 3"),
         (b"- 1\n", "must hold lines of `name: value`"),
-        (b"a: \xe9\n", "not UTF-8"),
+        (b"a: \x81\xe9\x8d\n", "cannot be read"),
         (b"#" * (2 << 20), "over 1 MiB"),
     ],
     ids=range(5),

@@ -33,6 +33,8 @@ class Checked(NamedTuple):
     first_call_us: float
     closeness: Closeness | None
     launches: list[tuple[Kernel, int]]
+    outputs: list[View]
+    """What `work` writes on the device, if it takes `out`."""
 
 
 @dataclass
@@ -122,7 +124,12 @@ class Checker:
         results = results or [array for _, array in arrays_in(returned, "")] or [returned]
         known = [r for r in results if self._has_reference or is_array(r) or np.isscalar(r)]
         on_host = on_host or None in map(device_of, known)
-        return Checked(work, on_host, first_call_us, closeness, launches)
+        blocks = (block for block in outputs.blocks if isinstance(block, View))
+        written = [
+            byte_view(block.memory, block.offset + _GUARD_BYTES, block.nbytes - 2 * _GUARD_BYTES)
+            for block in blocks
+        ]
+        return Checked(work, on_host, first_call_us, closeness, launches, written)
 
     def _bind(self, variant: Variant, inputs: Inputs, outputs: _Outputs) -> Work:
         args, arrays = inputs.args, outputs.arrays

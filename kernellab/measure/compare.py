@@ -97,6 +97,7 @@ def compare(
             rows[name] = Row(name, "ok", is_on_host=checked.is_on_host, facts=facts)
             metrics = [CALL] if checked.is_on_host else [CALL, *gated]
             entries.append(Entry(name, checked.work, metrics, is_on_host=checked.is_on_host))
+            entries[-1].outputs = checked.outputs
         del checker, checker_of
 
         if entries:

@@ -68,9 +68,9 @@ class Kernel:
             self._foreign, text, name = source, source.code, source.name
         else:
             self._foreign, text, name = source, "", source.function_name
-        found = declarations(text) if text or not self._foreign else {name: _probed(source)}
+        found = declarations(text) if text or not self._foreign else {str(name): _probed(source)}
         name = next(iter(found)) if name is None and len(found) == 1 else name
-        if name not in found:
+        if name is None or name not in found:
             listed = f"it has {', '.join(found)}" if found else "none is __global__ or __kernel"
             raise ValueError(
                 f"{path.name}: "

@@ -14,7 +14,7 @@ def readings(device: Device, work: Work) -> dict[str, float]:
     from cupyx.profiler import benchmark
 
     with device.activate():
-        seconds = benchmark(work, n_repeat=100).gpu_times[0]
+        seconds = benchmark(work, n_repeat=100, name="work").gpu_times[0]
         found = {"cupyx.profiler.benchmark": float(statistics.median(seconds)) * 1e6}
         if all(map(importlib.util.find_spec, ("triton", "torch"))):
             import torch

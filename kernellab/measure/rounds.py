@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from kernellab.devices.sensors import read_clocks
+from kernellab.devices.view import View
 from kernellab.measure.timer import Timer, Work
 from kernellab.results.estimates import CALL, DEVICE, band_for, median_half_width
 
@@ -33,6 +34,7 @@ class Entry:
     repeats: int = 1
     spent_s: float = 0.0
     error: Exception | None = None
+    outputs: list[View] = field(default_factory=list)
     waits_us: list[float] = field(default_factory=list)
     samples: dict[str, dict[int, list[float]]] = field(default_factory=dict)
     """Microseconds by metric and round."""
@@ -88,13 +90,17 @@ def run_rounds(
 
 
 def works_elsewhere(timer: Timer, entry: Entry) -> bool:
-    """Whether its device time misses work: it shows none, or the device is busy for far longer."""
+    """Whether its device time misses work on another stream or queue."""
     if DEVICE not in entry.samples or entry.is_ceiling:
         return False
     least_us, usual_wait_us = timer.idle
     device_us, wait_us = entry.median_us(DEVICE), statistics.median(entry.waits_us or [0])
     is_late = wait_us > 1.25 * device_us + usual_wait_us + _WAIT_NOISE_US
-    return device_us < least_us or (is_late and timer.device.info.waits_for_all_streams)
+    if device_us < least_us or (is_late and timer.device.info.waits_for_all_streams):
+        return True
+    # The call itself may have waited for another stream.
+    could_hide_work = entry.enqueue_us > _WAIT_NOISE_US
+    return could_hide_work and timer.passes_the_gate(entry.work, entry.outputs, entry.enqueue_us)
 
 
 def _warm_up(timer: Timer, entry: Entry, cold: bool) -> None:

@@ -16,6 +16,7 @@ Work = Callable[[], Any]
 
 _MIB = 1 << 20
 _GLANCE_S, _LONGEST_REST_S = 0.004, 0.15  # Other threads' time is counted by the scheduler's tick.
+_MOST_MARKED = 2
 _SHORTEST_HOLD_US = 100.0
 _LAST_HOLD_US = 50_000.0  # Outlasts a host thread that was descheduled.
 
@@ -87,6 +88,22 @@ class Timer:
             self.call_us(empty, False)
             waits.append(self.last_wait_us)
         return (statistics.median(nothing) + min(launches)) / 2, statistics.median(waits)
+
+    def passes_the_gate(self, work: Work, outputs: list[View], enqueue_us: float) -> bool:
+        """Whether an output is written while the gate is shut: a mark made after it then stays."""
+        device = self.device
+        for output in [each for each in outputs if each.nbytes][:_MOST_MARKED]:
+            start = output._replace(shape=(min(output.nbytes, 128),))
+            work()
+            device.synchronize()
+            mark = int(device.get(start)[0]) ^ 0xA5
+            self.hold(2 * enqueue_us + _SHORTEST_HOLD_US)
+            device.fill(start, mark)
+            work()
+            device.synchronize()
+            if (device.get(start) == mark).all():
+                return True
+        return False
 
     def let_host_threads_rest(self) -> None:
         """BLAS and OpenMP spin for a while after a call, on cores that the next variant needs."""

@@ -125,7 +125,7 @@ def test_work_on_another_stream_does_not_look_free(device, waits):
         stream = cupy.cuda.Stream(non_blocking=True)
 
         def elsewhere(x, by, out):
-            timer_of(device).hold(0 if waits else 5)  # Something on the timed stream, too.
+            timer_of(device).hold(5)  # Something on the timed stream, too.
             with stream:
                 timer_of(device).hold(5000)
                 kernel(x, by, out=out)
@@ -139,6 +139,7 @@ def test_work_on_another_stream_does_not_look_free(device, waits):
         other = device_of_queue(queue := pyopencl.CommandQueue(x.context))
 
         def elsewhere(x, by, out):
+            timer_of(device).hold(50)
             timer_of(other).hold(5000 if waits else 30_000)
             kernel(x.with_queue(queue), by, out=out.with_queue(queue))
             queue.finish() if waits else queue.flush()

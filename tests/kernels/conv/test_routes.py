@@ -50,6 +50,7 @@ def test_operands_may_be_broadcast(device, route, kept):
 
 @pytest.mark.parametrize("route", TENSOR_ROUTES)
 @pytest.mark.parametrize("reach", [127, 128])
+@pytest.mark.small
 def test_the_furthest_taps_and_a_bias_that_ends_inside_a_chunk(device, route, reach):
     args = layer((1, 8, 130, 131), (5, 8, 3, 3), "e", "last")
     check(device, by_route(route), args, padding=(reach, reach), dilation=(reach, reach))

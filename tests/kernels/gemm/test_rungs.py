@@ -66,11 +66,11 @@ def test_a_block_with_several_tiles(device, name, dtype, n, k, monkeypatch):
     check_product(device, variant, matrix(380, k, dtype), matrix(k, n, dtype))
 
 
-@pytest.mark.parametrize("tile", tensor_cores._TILES, ids=str)
+@pytest.mark.parametrize("tile", tensor_cores.TILES, ids=str)
 @pytest.mark.parametrize("name", ["persistent", "clusters"])
 def test_every_tile(device, name, tile, monkeypatch):
     variant = usable(device, name, "float16")
-    monkeypatch.setattr(tensor_cores, "_TILES", [tile])
+    monkeypatch.setattr(tensor_cores, "TILES", [tile])
     k = 1000 + sum(tile) + tile[0] // 8  # A size of its own, since plans are cached.
     for dtype, m, n in (("float16", 300, 520), ("int8", 300, 523), ("float16", 2100, 2400)):
         check_product(device, variant, matrix(m, k, dtype), matrix(k, n, dtype))

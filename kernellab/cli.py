@@ -1,6 +1,7 @@
 """The command line: arguments in, exit status out. Each command imports what it needs."""
 
 import contextlib
+import io
 import shlex
 import signal
 import sys
@@ -196,4 +197,6 @@ def _bad_usage_on(*errors: type[Exception]) -> Iterator[None]:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may be outside the locale's alphabet.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="kernellab")

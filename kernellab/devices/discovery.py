@@ -95,6 +95,8 @@ def _first_line(error: Exception) -> str:
 
 
 def _explain(back_end: str, cause: str) -> str:
+    if re.search(r"out.of.(host.)?memory", cause, re.IGNORECASE):
+        return f"{cause}. Other processes may be holding the device's memory."
     if back_end == "opencl":
         return f"{cause}. {_INSTALL_OPENCL}"
     major = _cuda_driver_major()

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +12,9 @@ from kernellab.experiment.schemas import Schema
 from kernellab.experiment.spellings import decoded, plain
 
 LARGEST_BYTES, MOST_CASES = 1 << 20, 1000
+_CONTROL = re.compile(
+    r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f]"
+)  # Terminals obey these; SVG refuses them.
 _DELIMITERS = ",;\t|"
 _ALIASES = {"name": "case", "type": "dtype", "datatype": "dtype", "shapes": "inputs"}
 
@@ -82,9 +86,7 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
             map(joined[-1].count, ")]")
         )
         stripped = [cell.strip() for cell in (joined if is_balanced else cells)]
-        if any(stripped) and not (
-            stripped[0].startswith("# ") or (stripped[0] == "#" and len(cells) == 1)
-        ):
+        if any(stripped) and not re.match(r"# |```", stripped[0]):
             yield reader.line_num, stripped
 
 
@@ -103,7 +105,7 @@ def _case(header: list[str], cells: list[str], schema: Schema) -> SimpleNamespac
             values[name] = read(text)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
-    name = " ".join((given.get("case") or " ".join(values.values())).split())
+    name = " ".join(_CONTROL.sub(" ", given.get("case", "")).split() or values.values())
     case = SimpleNamespace(case=name, **values, floor="")
     schema.sizes(case)
     return case

@@ -24,6 +24,7 @@ def read(tmp_path, content, experiment="concat"):
         *(PLAIN.replace("\n", end) for end in ("\r\n", "\r", "\n\n,,\n")),
         "sep=;\nName;Inputs;Data Type\npetit café;2 x (32, 128);FP16",
         " CASE \tinputs\tD_Type\npetit café \t2*32x128\thalf\n",
+        "```csv\n" + PLAIN.replace("petit ", "\x1b[1mpetit\x00") + "```\n",
         "My shapes, 2026\n\n# a remark\n" + PLAIN,
         "note,case,inputs,dtype,\nx :(,petit café,2 * [32; 128],torch.float16,\n",
         "case,inputs,dtype\npetit café, 2 * (32, 128), float16\ncase,inputs,dtype\n",

@@ -97,7 +97,11 @@ INLINE u16 float_to_half(float value) {
 
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
+#if !defined(__CUDACC__) && (defined(__SPIR__) || defined(__x86_64__) || defined(__aarch64__))
+#define GLOBAL_ID ((u64)get_global_id(0))  // So a CPU's compiler sees that threads are neighbours.
+#else
 #define GLOBAL_ID ((u64)GROUP_ID * GROUP_SIZE + THREAD_ID)
+#endif
 
 #define bfloat16_to_float(bits) float_from_bits((u32)(bits) << 16)
 

@@ -24,7 +24,9 @@ class Shown:
 
 
 def shown_table(table: pd.DataFrame) -> Shown:
-    return Shown(table.to_string(index=False), table.to_html(index=False, border=0))
+    return Shown(
+        table.to_string(index=False, na_rep=""), table.to_html(index=False, border=0, na_rep="")
+    )
 
 
 def excerpt(path: Path, label: str) -> Shown:

@@ -24,9 +24,9 @@ def render_devices(runs: Mapping[Path, list[Section]], page: Path) -> None:
         for section in sections:
             rows = experiments.setdefault(section.stored.name, {})
             for claim in section.claims.to_dict("records"):
-                rows.setdefault(
-                    (claim["claim"], claim["compared"], claim["case"], claim["metric"]), {}
-                )[number] = claim
+                # Cases differ between sizes, so they share a row.
+                row = rows.setdefault((claim["claim"], claim["compared"], claim["metric"]), {})
+                row.setdefault(number, []).append(claim)
     for name, rows in experiments.items():  # A claim's rows stay together.
         claims = list(dict.fromkeys(key[0] for key in rows))
         experiments[name] = dict(sorted(rows.items(), key=lambda row: claims.index(row[0][0])))

@@ -22,6 +22,7 @@ def plot_heat_maps(panels: Mapping[str, pd.DataFrame], footer: str, columns: int
         for number, (title, table) in enumerate(panels.items(), start=1):
             axes = figure.add_subplot(rows, min(columns, len(panels)), number)
             times = table.to_numpy(float)
+            is_crowded = table.shape[1] > 6
             ratios = times / np.nanmin(times)
             image = axes.imshow(
                 ratios, cmap="viridis_r", norm=LogNorm(1, _SLOWEST_SHADE), aspect="auto"
@@ -33,12 +34,16 @@ def plot_heat_maps(panels: Mapping[str, pd.DataFrame], footer: str, columns: int
                     style: Any = {
                         "color": "white" if ratio > 2.6 else "black",
                         "bbox": outline,
-                        "size": 7,
+                        "size": 6.5 if is_crowded else 7,
                     }
-                    axes.text(column, row, _short(us), ha="center", va="center", **style)
+                    axes.text(
+                        column, row, _short(us, is_crowded), ha="center", va="center", **style
+                    )
             axes.set_title(title, size=9)
             axes.set(xlabel=table.columns.name, ylabel=table.index.name)
-            axes.set_xticks(range(table.shape[1]), map(str, table.columns))
+            axes.set_xticks(
+                range(table.shape[1]), map(str, table.columns), rotation=90 * is_crowded
+            )
             axes.set_yticks(range(len(table)), map(str, table.index))
         bar = figure.colorbar(image, ax=figure.axes, extend="max", aspect=20 * rows)
         bar.set_ticks([1, 2, 4, 8], labels=["1×", "2×", "4×", "8×"])
@@ -48,5 +53,7 @@ def plot_heat_maps(panels: Mapping[str, pd.DataFrame], footer: str, columns: int
     return figure
 
 
-def _short(us: float) -> str:
-    return f"{us / 1e3:.0f}k" if us >= 1e4 else f"{us:.0f}" if us >= 100 else f"{us:.1f}"
+def _short(us: float, is_crowded: bool) -> str:
+    return (
+        f"{us / 1e3:.0f}k" if us >= 1e4 else f"{us:.0f}" if us >= 100 or is_crowded else f"{us:.1f}"
+    )

@@ -33,6 +33,7 @@ def plot_roofline(
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter(ticker.StrMethodFormatter("{x:,.10g}"))
             axis.set_minor_formatter(ticker.NullFormatter())
+        axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
         axes.grid(color="#EEEEEE")
         axes.legend(loc="lower right")
         figure.supxlabel(device, size=8, color="#666666")

@@ -109,6 +109,24 @@ def lint(session: nox.Session) -> None:
     session.run("lint-imports")
 
 
+@nox.session(python=False)
+def package(session: nox.Session) -> None:
+    """Install from a wheel, and from the last commit, and use each outside the checkout."""
+    with tempfile.TemporaryDirectory() as scratch:
+        wheels = Path(scratch, "wheels")
+        session.run(
+            sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", wheels, ROOT, silent=True
+        )
+        origins = {"wheel": next(wheels.glob("*.whl")).as_uri(), "git": f"git+{ROOT.as_uri()}"}
+        for name, origin in origins.items():
+            home = Path(scratch, name)
+            session.run(sys.executable, "-m", "virtualenv", home, silent=True)
+            session.run(home / "bin" / "pip", "install", f"kernellab[cpu] @ {origin}", silent=True)
+            with session.chdir(home):
+                for command in (["new", "mine"], ["run", "mine.ipynb"], ["run", *session.posargs]):
+                    session.run(home / "bin" / "kernellab", *command, env={"PYTHONPATH": None})
+
+
 @nox.session
 def nvrtc(session: nox.Session) -> None:
     """Compile every kernel for sm_80 and sm_90a. Needs no GPU."""

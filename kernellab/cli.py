@@ -5,9 +5,8 @@ import io
 import shlex
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -63,7 +62,12 @@ def list_experiments() -> None:
 
 @app.command()
 @click.argument("names", nargs=-1, metavar="[EXPERIMENT|NOTEBOOK]...")
-@click.option("--device", metavar="ID", help="As `kernellab devices` lists it. Default: the best.")
+@click.option(
+    "--device",
+    multiple=True,
+    metavar="ID",
+    help="As `kernellab devices` lists it, or all. May be repeated. Default: the best.",
+)
 @click.option("--size", type=click.Choice(SIZES), help="Default: quick, which suits a CPU.")
 @click.option("-p", "pairs", nargs=2, multiple=True, metavar="NAME VALUE", help="Set a parameter.")
 @click.option("-f", "file", type=_PATH, metavar="PARAMS.yaml", help="Parameters; -p wins over it.")
@@ -80,7 +84,7 @@ def list_experiments() -> None:
 )
 def run(
     names: tuple[str, ...],
-    device: str | None,
+    device: tuple[str, ...],
     size: str | None,
     pairs: tuple[tuple[str, str], ...],
     file: Path | None,
@@ -97,22 +101,27 @@ def run(
 
     with _bad_usage_on(UsageError), contextlib.ExitStack() as stack:
         given = (read_file(file) if file else {}) | dict(pairs)
-        options = {"device": device, "size": size, "case_file": cases and str(cases)}
-        jobs = suite.jobs_of(
-            names, given | {name: value for name, value in options.items() if value}
-        )
+        options = {"size": size, "case_file": cases and str(cases)}
+        given |= {name: value for name, value in options.items() if value}
+        ids = suite.device_ids(device)
+        shares = [suite.jobs_of(names, given | {"device": each}) for each in ids]
+        shares = shares or [suite.jobs_of(names, given)]
         if dry_run:
-            click.echo("\n".join(line for job in jobs for line in job.described()))
+            click.echo(
+                "\n".join(line for jobs in shares for job in jobs for line in job.described())
+            )
             return
-        folder = stack.enter_context(suite.claimed_folder(out, resume))
+        are_several = len(ids) > 1
+        folder = stack.enter_context(suite.claimed_folder(out, resume, 1 + are_several))
+        folders = [folder / each.replace(":", "-") for each in ids] if are_several else [folder]
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         stopped = ""
         try:
-            suite.run(jobs, folder, timeout)
+            suite.run(dict(zip(folders, shares, strict=True)), timeout)
         except (KeyboardInterrupt, OSError) as error:
             stopped = str(error) or "interrupted"
         try:
-            status = _report(folder)[0]
+            status = _report(folders, folder / "index.html")
         except (OSError, ValueError) as error:
             stopped, status = stopped or f"the report could not be written: {error}", FAULT
         if stopped:
@@ -132,15 +141,11 @@ def run(
 )
 def report(runs: tuple[Path, ...], out: Path) -> None:
     """Write a run's page, summary and tables again; for several, a page of claims by devices."""
-    from kernellab.report.devices_page import render_devices
     from kernellab.results.folder import FolderError
 
     with _bad_usage_on(FolderError, OSError):
-        reports = {folder: _report(folder) for folder in runs}
-        if len(reports) > 1:
-            render_devices({folder: sections for folder, (_, sections) in reports.items()}, out)
-            click.echo(f"Claims by devices: {out.resolve()}")
-    sys.exit(max(status for status, _ in reports.values()))
+        status = _report(runs, out)
+    sys.exit(status)
 
 
 @app.command()
@@ -176,15 +181,20 @@ def new(name: Path) -> None:
     click.echo(f"Wrote {notebook} and {kernels}. Next: kernellab run {shlex.quote(str(notebook))}")
 
 
-def _report(folder: Path) -> tuple[int, list[Any]]:
-    """The exit status, and the report's sections."""
+def _report(folders: Sequence[Path], page_of_several: Path) -> int:
+    from kernellab.report.devices_page import render_devices
     from kernellab.report.render import render
     from kernellab.report.terminal import print_verdicts
 
-    sections = render(folder)
-    print_verdicts(sections)
-    click.echo(f"\nReport: {folder.resolve() / 'index.html'}")
-    return FAULT if any(section.stored.faults for section in sections) else 0, sections
+    runs = {folder: render(folder) for folder in folders}
+    for folder, sections in runs.items():
+        print_verdicts(sections)
+        click.echo(f"\nReport: {folder.resolve() / 'index.html'}")
+    if len(runs) > 1:
+        render_devices(runs, page_of_several)
+        click.echo(f"\nClaims by devices: {page_of_several.resolve()}")
+    has_faults = any(section.stored.faults for sections in runs.values() for section in sections)
+    return FAULT if has_faults else 0
 
 
 @contextlib.contextmanager

@@ -83,8 +83,21 @@ def _working_device(name: Any) -> Device:
         raise UsageError(str(error)) from None
 
 
+def device_ids(names: Sequence[str]) -> list[str]:
+    """Each once. "all" stands for every device that works."""
+    ids: list[str] = []
+    for name in names:
+        if name.strip().lower() == "all":
+            working = [found.id for found in discovery.survey() if found.device]
+            ids += working or [_working_device(None).id]  # That says what to install.
+        else:
+            ids.append(_working_device(name).id)
+    return list(dict.fromkeys(ids))
+
+
 @contextlib.contextmanager
-def claimed_folder(out: Path | None, resumes: bool) -> Iterator[Path]:
+def claimed_folder(out: Path | None, resumes: bool, depth: int = 1) -> Iterator[Path]:
+    """`depth` is how far down its experiments' folders are."""
     if resumes and (out is None or not out.expanduser().is_dir()):
         raise UsageError("--resume needs --out, with the folder of the run to finish")
     try:
@@ -93,7 +106,9 @@ def claimed_folder(out: Path | None, resumes: bool) -> Iterator[Path]:
     except OSError as error:
         raise UsageError(f"cannot make the run's folder: {error}") from None
     with turns.sole_use_of(run):
-        if any(run.iterdir()) and not (resumes and any(run.glob(f"*/{folder.EXECUTION_FILE}"))):
+        if any(run.iterdir()) and not (
+            resumes and any(run.glob("*/" * depth + folder.EXECUTION_FILE))
+        ):
             raise UsageError(
                 f"{run} is not empty, and a run overwrites nothing; "
                 "name a new folder, or finish a run there with --resume"
@@ -101,24 +116,25 @@ def claimed_folder(out: Path | None, resumes: bool) -> Iterator[Path]:
         yield run
 
 
-def run(jobs: Sequence[Job], run_folder: Path, timeout: int) -> None:
-    """Each notebook leaves its own folder. One that has finished there is not run again."""
+def run(runs: Mapping[Path, Sequence[Job]], timeout: int) -> None:
+    """One job at a time. Each leaves its own folder, and one that has finished is not run again."""
     from kernellab.suite.execute import record_waiting
 
-    marks = [resume.fingerprint(*job[:3]) for job in jobs]
-    waiting = [
-        (job, {"fingerprint": mark})
-        for job, mark in zip(jobs, marks, strict=True)
-        if not resume.is_finished(run_folder / job.notebook.name, mark)
-    ]
-    for job, record in waiting:  # So that a run that is cut short does not look whole.
-        out = run_folder / job.notebook.name
+    waiting = []
+    for run_folder, jobs in runs.items():
+        for job in jobs:
+            out, mark = run_folder / job.notebook.name, resume.fingerprint(*job[:3])
+            if not resume.is_finished(out, mark):
+                waiting.append((job, out, {"fingerprint": mark}))
+    for job, out, record in waiting:  # So that a run that is cut short does not look whole.
         record_waiting(job.notebook, job.parameters, out, record)
         for stale in out.iterdir():
-            if stale.name != folder.EXECUTION_FILE:
-                shutil.rmtree(stale) if stale.is_dir() else stale.unlink()
-    for job, record in waiting:
-        _execute_with_progress(job, run_folder / job.notebook.name, record, timeout)
+            if stale.is_dir():
+                shutil.rmtree(stale)
+            elif stale.name != folder.EXECUTION_FILE:
+                stale.unlink()
+    for job, out, record in waiting:
+        _execute_with_progress(job, out, record, timeout)
 
 
 def _execute_with_progress(job: Job, out: Path, record: dict[str, Any], timeout: int) -> None:

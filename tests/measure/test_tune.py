@@ -103,12 +103,12 @@ def test_stages_vary_their_own_names(device):
 
 
 def test_a_larger_budget_goes_on_where_a_smaller_one_stopped(device):
-    tuned, _ = tune(device, {"waits": [4, 1]}, budget=0)
-    assert (tuned.best, tuned.frame.status.tolist()) == ({"waits": 4}, ["ok", "untried"])
-    assert not tune(device, {"waits": [4, 1]}, budget=0)[1]
-    tuned, calls = tune(device, {"waits": [4, 1]})
+    tuned, _ = tune(device, {"waits": [8, 1]}, budget=0)
+    assert (tuned.best, tuned.frame.status.tolist()) == ({"waits": 8}, ["ok", "untried"])
+    assert not tune(device, {"waits": [8, 1]}, budget=0)[1]
+    tuned, calls = tune(device, {"waits": [8, 1]})
     assert (tuned.best, {call[0] for call in calls}) == ({"waits": 1}, {1})
-    tuned, calls = tune(device, {"waits": [4, 1]}, budget=0)
+    tuned, calls = tune(device, {"waits": [8, 1]}, budget=0)
     assert (tuned.best, calls) == ({"waits": 1}, [])
 
 
@@ -245,7 +245,7 @@ def call(x, out, waits):
         os.kill(os.getpid(), signal.SIGKILL)
     Doubler(device)(x, out, waits=waits)
 options = {"source": kernel, "reference": lambda x: 2 * x, "cache": "warm"}
-tuned = kl.tune(call, {"waits": [9, 27, 1, 4]}, (device.asarray(X),), **options)
+tuned = kl.tune(call, {"waits": [40, 60, 1, 7]}, (device.asarray(X),), **options)
 print(tuned.best, file=sys.stderr)
 """
 
@@ -268,16 +268,16 @@ def tried(process, best=None):
 
 
 def test_a_killed_search_resumes_and_an_edit_restarts_it(searcher, tmp_path):
-    assert tried(searcher(fatal="1")) == {9, 27, 1}
-    assert tried(searcher(), best=1) == {1, 4}
+    assert tried(searcher(fatal="1")) == {40, 60, 1}
+    assert tried(searcher(), best=1) == {1, 7}
     with (tmp_path / PLANTED.name).open("a") as kernel:
         kernel.write("// edited\n")
-    assert tried(searcher(), best=1) == {9, 27, 1, 4}
+    assert tried(searcher(), best=1) == {40, 60, 1, 7}
 
 
 def test_a_candidate_that_keeps_ending_the_process_is_given_up(searcher):
-    assert [tried(searcher(fatal="1")) for _ in range(2)] == [{9, 27, 1}, {1}]
-    assert tried(searcher(fatal="1"), best=4) == {4}
+    assert [tried(searcher(fatal="1")) for _ in range(2)] == [{40, 60, 1}, {1}]
+    assert tried(searcher(fatal="1"), best=7) == {7}
 
 
 def test_two_processes_share_one_search(searcher):

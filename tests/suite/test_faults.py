@@ -148,7 +148,7 @@ def test_a_full_disk_leaves_nothing_that_looks_whole(tmp_path):
 
 def test_bad_accesses_and_a_hung_kernel_cost_only_their_own_notebook(tmp_path, device):
     hang = "import kernellab as kl, kernellab.measure.timer as t; d = kl.device(device)"
-    spin = "for _ in range(20): t.timer_of(d).hold(1_000_000)\nd.synchronize()"
+    spin = "for _ in range(40): t.timer_of(d).hold(1_000_000)\nd.synchronize()"
     names = [
         notebook(
             tmp_path / "near.ipynb",
@@ -166,11 +166,11 @@ def test_bad_accesses_and_a_hung_kernel_cost_only_their_own_notebook(tmp_path, d
         notebook(tmp_path / "good.ipynb", MEASURE.format("x + x")),
     ]
     done = cli(
-        "run", *names, "--out", "run", "--timeout", "12", cwd=tmp_path, KERNELLAB_DEVICE=device.id
+        "run", *names, "--out", "run", "--timeout", "20", cwd=tmp_path, KERNELLAB_DEVICE=device.id
     )
     found = errors(tmp_path / "run")
     assert done.returncode == 1 and (found["near"], found["good"]) == ("", "")
-    assert "did not end within 12 s" in found["hangs"]
+    assert "did not end within 20 s" in found["hangs"]
     assert "ended the notebook's process" in found["null"] or "'bad' left" in found["null"]
     results = pd.read_csv(tmp_path / "run/results.csv").set_index("variant")
     assert results.status.to_dict() == {"f": "ok", "bad": "wrong", "good": "ok"}

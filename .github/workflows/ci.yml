@@ -1,0 +1,28 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  nox:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        session: [lint, nvrtc, oclgrind, pocl, tests, package]
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # The package session clones this checkout.
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - if: matrix.session == 'pocl'
+        uses: mamba-org/setup-micromamba@v2
+      - run: python noxfile.py -s ${{ matrix.session }}

@@ -88,7 +88,7 @@ def compare(
                 checked = checker.check(_as_variant(variant))
             except Exception as error:
                 rows[name] = refused(name, error)
-                _require_working(place, name, error)
+                require_working(place, f"the variant {name!r}", rows[name].reason)
                 continue
             facts: dict[str, Any] = {"first_call_us": checked.first_call_us}
             if closeness := checked.closeness:
@@ -145,14 +145,14 @@ def _as_variant(variant: Any) -> Variant:
     return Variant(Kernel(variant) if is_kernel(variant) else variant)
 
 
-def _require_working(device: Device, name: str, cause: Exception) -> None:
-    """After an illegal access a GPU refuses everything, and the other variants would be blamed."""
+def require_working(device: Device, culprit: str, cause: str) -> None:
+    """After an illegal access a GPU refuses everything, and the others would be blamed."""
     try:
         device.synchronize()
-    except Exception:
+    except Exception as error:
         raise RuntimeError(
-            f"the variant {name!r} left {device.id} unusable until Python is restarted: {cause}"
-        ) from cause
+            f"{culprit} left {device.id} unusable until Python is restarted: {cause}"
+        ) from error
 
 
 def refused(name: str, error: Exception) -> Row:

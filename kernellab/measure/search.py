@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from kernellab.devices.base import Device
-from kernellab.measure.compare import refused
+from kernellab.measure.compare import refused, require_working
 from kernellab.measure.rounds import Entry, run_rounds
 from kernellab.measure.timer import Work, timer_of
 from kernellab.measure.tuning_record import STARTED, Record, Trial
@@ -90,17 +90,8 @@ class Search:
         trials[name] = trial._replace(seconds=time.perf_counter() - start)
         self._record.save()
         if trial.us is None:
-            self._require_working_device(name)
+            require_working(self._device, f"the candidate {name}", trial.reason)
         return trials[name]
-
-    def _require_working_device(self, name: str) -> None:
-        try:
-            self._device.synchronize()
-        except Exception as error:
-            raise RuntimeError(
-                f"the candidate {name} left {self._device.id} unusable ({error}). "
-                "In a new process, the search goes on after it."
-            ) from error
 
     def _timed(self, work: Work, is_on_host: bool, best_us: float) -> Trial:
         timer = timer_of(self._device)
@@ -156,7 +147,7 @@ class Search:
                 self._record.best = None
                 del times[entry.name]
                 self._record.save()
-                self._require_working_device(entry.name)
+                require_working(self._device, f"the candidate {entry.name}", row.reason)
         return {}
 
     def _none_works(self, names: list[str]) -> str:

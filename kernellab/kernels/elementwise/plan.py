@@ -43,7 +43,6 @@ class Style(NamedTuple):
     serial_tail: bool = False
     fast_division: bool = True
     merge: bool = True
-    tiles: bool = True
     in_stretches: bool = False
     """For a CPU: a thread loops over a stretch of elements, row by row."""
     threads: int = 256
@@ -134,7 +133,7 @@ def plan(shape: Shape, operands: Sequence[Operand], style: Style) -> Plan:
     if style.in_stretches:
         return Plan(form, ceil_div(count, STRETCH), 1, shape, strides)
     vectors, leftovers = divmod(count - head, lanes)
-    tiles = _tiles(shape, operands, strides, lanes) if style.tiles else None
+    tiles = _tiles(shape, operands, strides, lanes)
     if tiles and not is_wide and tiles.threads(vectors) * lanes >= FAST_DIVISION_BELOW:
         tiles = None
     threads = max(tiles.threads(vectors) if tiles else vectors, head + leftovers)

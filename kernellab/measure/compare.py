@@ -19,13 +19,11 @@ from kernellab.measure.closeness import Tolerance
 from kernellab.measure.explain import explain
 from kernellab.measure.inputs import arrays_in
 from kernellab.measure.own_kernel import Kernel, is_kernel
-from kernellab.measure.rounds import Entry, run_rounds, works_elsewhere
+from kernellab.measure.rounds import ELSEWHERE, Entry, run_rounds, works_elsewhere
 from kernellab.measure.timer import timer_of
 from kernellab.measure.variant import Case, Variant, VariantWithCase
 from kernellab.results.comparison import CEILINGS, Comparison, Conditions, Row, Sample
 from kernellab.results.estimates import CALL, DEVICE, GPU_BAND, HOST_BAND
-
-_ELSEWHERE = "its work is not all on the timed stream"
 
 
 def compare(
@@ -75,7 +73,6 @@ def compare(
     place = discovery.device(device or next(filter(None, homes), None))
     if band is None:
         band = HOST_BAND if place.info.is_cpu else GPU_BAND
-    gated = [DEVICE] if place.info.has_timer else []
 
     rows: dict[str, Row] = {}
     entries = []
@@ -95,14 +92,13 @@ def compare(
                 facts |= {"max_error": closeness.max_error, "inexact": closeness.inexact}
             facts |= explain(checked.launches, instructions or {})
             rows[name] = Row(name, "ok", is_on_host=checked.is_on_host, facts=facts)
-            metrics = [CALL] if checked.is_on_host else [CALL, *gated]
-            entries.append(Entry(name, checked.work, metrics, is_on_host=checked.is_on_host))
-            entries[-1].outputs = checked.outputs
+            entries.append(Entry.of(name, checked, place))
         del checker, checker_of
 
         if entries:
             for name, work in ceiling_work(place, int(nbytes or 0)).items():
-                entries.append(Entry(name, work, [*gated] or [CALL], is_ceiling=True))
+                metric = DEVICE if place.info.has_timer else CALL
+                entries.append(Entry(name, work, [metric], is_ceiling=True))
         cold = cache == "cold"
         outcome = run_rounds(
             timer_of(place), entries, cold=cold, band=band, budget=budget, seed=seed
@@ -110,7 +106,7 @@ def compare(
         for entry in entries:
             if works_elsewhere(timer_of(place), entry):
                 del entry.samples[DEVICE]
-                rows[entry.name] = replace(rows[entry.name], reason=_ELSEWHERE)
+                rows[entry.name] = replace(rows[entry.name], reason=ELSEWHERE)
         arithmetic = None
         if flops and peak_gflops:
             arithmetic = "peak rate", flops / peak_gflops / 1e3

@@ -9,12 +9,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from kernellab.devices.base import Device
 from kernellab.devices.sensors import read_clocks
 from kernellab.devices.view import View
+from kernellab.measure.check import Checked
 from kernellab.measure.timer import Timer, Work
 from kernellab.results.estimates import CALL, DEVICE, band_for, median_half_width
 
 MIN_ROUNDS = 8
+ELSEWHERE = "its work is not all on the timed stream"
 _MAX_ROUNDS = 1000
 _CHEAP_SAMPLE_S = 1e-3
 _WAIT_NOISE_US = 15
@@ -28,16 +31,22 @@ class Entry:
     name: str
     work: Work
     metrics: list[str]
-    is_ceiling: bool = False
     is_on_host: bool = False
+    outputs: list[View] = field(default_factory=list)
+    is_ceiling: bool = False
     enqueue_us: float = 0.0
     repeats: int = 1
     spent_s: float = 0.0
     error: Exception | None = None
-    outputs: list[View] = field(default_factory=list)
     waits_us: list[float] = field(default_factory=list)
     samples: dict[str, dict[int, list[float]]] = field(default_factory=dict)
     """Microseconds by metric and round."""
+
+    @classmethod
+    def of(cls, name: str, checked: Checked, device: Device) -> "Entry":
+        """With every metric that it can be timed by, the best last."""
+        metrics = [CALL, DEVICE] if device.info.has_timer and not checked.is_on_host else [CALL]
+        return cls(name, checked.work, metrics, checked.is_on_host, checked.outputs)
 
     def median_us(self, metric: str) -> float:
         return statistics.median(map(statistics.median, self.samples[metric].values()))
@@ -87,6 +96,23 @@ def run_rounds(
             if all(entry.is_settled(band) for entry in contenders):
                 return Outcome("interval narrow enough", clocks)
     return Outcome("budget spent", clocks)
+
+
+def sample_alone(
+    timer: Timer, entry: Entry, cold: bool, count: int, metric: str = ""
+) -> list[float]:
+    """Take more samples, by default of its best metric, and give all that it has of that."""
+    if not entry.samples:
+        entry.enqueue_us = timer.enqueue_us(entry.work)
+    while count:
+        timed_by = metric or entry.metrics[-1]
+        if us := _sample(timer, entry, timed_by, cold):
+            rounds = entry.samples.setdefault(timed_by, {})
+            rounds[len(rounds)] = [us]
+            count -= 1
+        if entry.error:
+            raise entry.error
+    return [us for (us,) in rounds.values()]
 
 
 def works_elsewhere(timer: Timer, entry: Entry) -> bool:

@@ -4,22 +4,25 @@ Each step is looked up in the record before it is taken. A search that is run ag
 the same way, and measures only what is missing.
 """
 
+import functools
 import math
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from kernellab.devices.base import Device
+from kernellab.measure.check import Checked
 from kernellab.measure.compare import refused, require_working
-from kernellab.measure.rounds import Entry, run_rounds
-from kernellab.measure.timer import Work, timer_of
+from kernellab.measure.rounds import ELSEWHERE, Entry, run_rounds, sample_alone, works_elsewhere
+from kernellab.measure.timer import timer_of
 from kernellab.measure.tuning_record import STARTED, Record, Trial
-from kernellab.results.estimates import CALL, DEVICE, GPU_BAND, HOST_BAND
+from kernellab.results.estimates import CALL, GPU_BAND, HOST_BAND
 
-Candidate = Callable[[], tuple[Work, bool]]
-"""Builds and checks a candidate. Gives its work, and whether that is on the host."""
+Candidate = Callable[[], Checked]
+"""Builds and checks a candidate."""
 
-_FIRST_SAMPLES, _MORE_SAMPLES = 2, 5
+_FIRST_SAMPLES, _MORE_SAMPLES, _CALL_SAMPLES = 2, 5, 3
 _MOST_FINALISTS = 4
 _FINAL_SECONDS = 0.5
 _MOST_STARTS = 2
@@ -79,7 +82,7 @@ class Search:
         self._record.save()
         start = time.perf_counter()
         try:
-            trial = self._timed(*candidate(), best_us)
+            trial = self._timed(Entry.of(name, candidate(), self._device), best_us)
         except Exception as error:
             row = refused(name, error)
             trial = Trial(row.status, reason=row.reason)
@@ -93,23 +96,13 @@ class Search:
             require_working(self._device, f"the candidate {name}", trial.reason)
         return trials[name]
 
-    def _timed(self, work: Work, is_on_host: bool, best_us: float) -> Trial:
+    def _timed(self, entry: Entry, best_us: float) -> Trial:
         timer = timer_of(self._device)
-        enqueue_us = timer.enqueue_us(work)
-        is_gated = self._device.info.has_timer and not is_on_host
-
-        def sample() -> float:
-            nonlocal is_gated
-            gated = timer.device_us(work, self._cold, enqueue_us) if is_gated else None
-            is_gated = gated is not None
-            return timer.call_us(work, self._cold) if gated is None else gated
-
-        samples = [sample() for _ in range(_FIRST_SAMPLES)]
-        if min(samples) > best_us * self._hopeless:
-            return Trial(
-                "dropped", min(samples), f"{min(samples) / best_us:.2f} times the best so far"
-            )
-        return Trial("ok", statistics.median(samples + [sample() for _ in range(_MORE_SAMPLES)]))
+        more = functools.partial(sample_alone, timer, entry, self._cold)
+        if (least := min(more(_FIRST_SAMPLES))) > best_us * self._hopeless:
+            return Trial("dropped", least, f"{least / best_us:.2f} times the best so far")
+        us, call_us = map(statistics.median, (more(_MORE_SAMPLES), more(_CALL_SAMPLES, CALL)))
+        return Trial("ok", call_us, ELSEWHERE) if works_elsewhere(timer, entry) else Trial("ok", us)
 
     def _final(
         self, finalists: Mapping[str, Candidate], times: dict[str, float]
@@ -124,12 +117,11 @@ class Search:
         entries = []
         for name, candidate in finalists.items():
             try:
-                work, is_on_host = candidate()
+                entry = Entry.of(name, candidate(), self._device)
             except Exception as error:
-                entries.append(Entry(name, lambda: None, [], error=error))
-            else:
-                is_gated = self._device.info.has_timer and not is_on_host
-                entries.append(Entry(name, work, [DEVICE if is_gated else CALL]))
+                entry = Entry(name, lambda: None, [], error=error)
+            is_elsewhere = self._record.trials[name].reason == ELSEWHERE
+            entries.append(replace(entry, metrics=[CALL] if is_elsewhere else entry.metrics[-1:]))
         while not any(entry.error for entry in entries):
             band = HOST_BAND if self._device.info.is_cpu else GPU_BAND
             options = {"band": band, "budget": _FINAL_SECONDS}
@@ -139,7 +131,7 @@ class Search:
                 self._record.finals.append(final)
                 return final
             # All must be timed in one way.
-            entries = [Entry(each.name, each.work, [CALL], error=each.error) for each in entries]
+            entries = [replace(each, metrics=[CALL], samples={}) for each in entries]
         for entry in entries:
             if entry.error:
                 row = refused(entry.name, entry.error)

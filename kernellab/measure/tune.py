@@ -20,13 +20,12 @@ from kernellab.devices import discovery
 from kernellab.devices.base import Device
 from kernellab.devices.operands import device_of, is_array, kind_of, to_numpy, view_of
 from kernellab.devices.source import DIALECT
-from kernellab.measure.check import Checker, WrongResult
+from kernellab.measure.check import Checked, Checker, WrongResult
 from kernellab.measure.closeness import Tolerance
 from kernellab.measure.compare import check_arguments, check_numbers
 from kernellab.measure.inputs import arrays_in, copy_of, map_arrays
 from kernellab.measure.own_kernel import Kernel
-from kernellab.measure.search import Search
-from kernellab.measure.timer import Work
+from kernellab.measure.search import Candidate, Search
 from kernellab.measure.tuning import key_of
 from kernellab.measure.tuning_record import STARTED, Record, Trial
 from kernellab.measure.variant import Case, Variant
@@ -145,7 +144,7 @@ class _Candidates:
     def __init__(self, device: Device, case: Case, variant: Variant, in_place: int | None) -> None:
         self._device, self._case, self._variant, self._in_place = device, case, variant, in_place
 
-    def builder(self, setting: Setting) -> Callable[[], tuple[Work, bool]]:
+    def builder(self, setting: Setting) -> Candidate:
         return functools.partial(self._checked, functools.partial(self._variant.call, **setting))
 
     def prepare(self) -> Checker:
@@ -159,10 +158,9 @@ class _Candidates:
     def _checker(self) -> Checker:
         return Checker(self._device, replace(self._case, args=self._args))
 
-    def _checked(self, call: Callable[..., Any]) -> tuple[Work, bool]:
+    def _checked(self, call: Callable[..., Any]) -> Checked:
         if (place := self._in_place) is None:
-            checked = self._checker.check(replace(self._variant, call=call))
-            return checked.work, checked.is_on_host
+            return self._checker.check(replace(self._variant, call=call))
 
         def on(updated: Any, args: Sequence[Any]) -> None:
             call(*args[:place], updated, *args[place + 1 :])
@@ -175,8 +173,8 @@ class _Candidates:
             _require_gaps_unchanged(args[place], updated)
             return updated
 
-        is_on_host = self._checker.check(replace(self._variant, call=on_a_copy)).is_on_host
-        return functools.partial(on, copy_of(given[place]), given), is_on_host
+        checked = self._checker.check(replace(self._variant, call=on_a_copy))
+        return checked._replace(work=functools.partial(on, copy_of(given[place]), given))
 
 
 def _require_gaps_unchanged(before: Any, after: Any) -> None:

@@ -144,8 +144,18 @@ def test_work_on_another_stream_does_not_look_free(device, waits):
             kernel(x.with_queue(queue), by, out=out.with_queue(queue))
             queue.finish() if waits else queue.flush()
 
+    def either(x, by, out, place):
+        if place == "elsewhere":
+            elsewhere(x, by, out)
+        else:
+            timer_of(device).hold(1000)
+            kernel(x, by, out=out)
+
     row = compare(device, {"elsewhere": elsewhere}).loc["elsewhere"]
+    options = {"source": "", "reference": lambda x, by: by * x, "remember": False}
+    tuned = kl.tune(either, {"place": ["here", "elsewhere"]}, (x, 3), **options)
     time.sleep(0.1)  # Its last launch must not outlive its arrays.
+    assert tuned.best == {"place": "here"}
     if device.language == "CUDA" or waits:
         assert (row.metric, row.median_us > 2000) == ("call time", True)
     else:

@@ -1,12 +1,12 @@
 """Which plan a call runs: an earlier search's winner if there is one, else the default."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from kernellab._arithmetic import ceil_div
 from kernellab.devices import source
 from kernellab.devices.base import Device
 from kernellab.devices.view import View
@@ -17,20 +17,19 @@ from kernellab.measure.tuning import is_tuning, key_of
 from kernellab.measure.tuning_record import Record
 
 _MOST_REMEMBERED = 1024
-_chosen: dict[tuple[Device, Problem], Convolve] = {}
-_searched: set[tuple[Device, Problem]] = set()
+_chosen: dict[tuple[Device, Problem], tuple[Convolve, bool]] = {}
+"""With whether this process has searched for it."""
 
 
 def chosen(device: Device, problem: Problem) -> Convolve:
     call = device, problem
-    must_search = is_tuning() and call not in _searched
-    found = _chosen.get(call)
+    found, was_searched = _chosen.get(call, (None, False))
+    must_search = is_tuning() and not was_searched
     if found is None or must_search:
         if len(_chosen) >= _MOST_REMEMBERED:
             _chosen.clear()
-            _searched.clear()
-        found = _chosen[call] = bind(*call, (_search if must_search else _recall)(*call))
-        _searched.update([call] * must_search)
+        found = bind(*call, (_search if must_search else _recall)(*call))
+        _chosen[call] = found, must_search
     return found
 
 
@@ -59,7 +58,7 @@ def _search(device: Device, problem: Problem) -> Plan:
         return plans[Search(device, record, prepare=checking).best_of(builders)]
 
 
-def _checking(device: Device, problem: Problem) -> Callable[[Plan], tuple[Any, bool]]:
+def _checking(device: Device, problem: Problem) -> Callable[[Plan], Any]:
     """The reference is the plainest kernel, which the tests hold to float64."""
     from kernellab.measure.check import Checker
     from kernellab.measure.closeness import Tolerance
@@ -86,18 +85,13 @@ def _checking(device: Device, problem: Problem) -> Callable[[Plan], tuple[Any, b
     tolerance = Tolerance(2 * float(np.finfo(dtype).eps), 8 * terms * float(np.finfo("f").eps))
     args = tuple(map(device.array, (x, w, bias)))
     checker = Checker(device, Case(args, plainest, tolerance, None))
-
-    def checked(found: Plan) -> tuple[Any, bool]:
-        device.fill(y.span(), 0xFF)
-        return checker.check(variant(found)).work, False
-
-    return checked
+    return lambda found: checker.check(variant(found))
 
 
 def _random(device: Device, tensor: Tensor, dtype: np.dtype[Any], rng: np.random.Generator) -> View:
     like = as_view(View(None, 0, (), (), dtype), tensor)
     low, high = like.extent()
-    first = math.ceil(-low / 16) * 16 + tensor.misalignment * dtype.itemsize
+    first = ceil_div(-low, 16) * 16 + tensor.misalignment * dtype.itemsize
     period = rng.uniform(-1, 1, 65521).astype(dtype)  # A prime, so that no two rows are alike.
     room = device.put(np.resize(period, (first + high) // dtype.itemsize))
     return like._replace(memory=room.memory, offset=room.offset + first)

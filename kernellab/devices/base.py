@@ -16,7 +16,7 @@ from kernellab.devices.errors import Unavailable
 from kernellab.devices.resources import Resources
 from kernellab.devices.source import Source, load
 from kernellab.devices.tensor_map import Windows
-from kernellab.devices.view import Shape, View, dense_strides, host_order
+from kernellab.devices.view import Shape, View, dense_strides, order_of
 
 PROBES = Path(__file__).with_name("probes.cl")
 BoundLaunch = Callable[[int, Sequence[int], Sequence[np.generic]], None]
@@ -134,6 +134,7 @@ class Device(ABC):
         self.name = info.name
         self.info = info
         self.launch_log: list[tuple[Kernel, int]] | None = None
+        self.before_compile: Callable[[tuple[Any, ...]], None] | None = None
         self._is_healthy = False
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
 
@@ -154,7 +155,7 @@ class Device(ABC):
     def put(self, host: NDArray[Any]) -> View:
         if host.dtype.hasobject:
             raise TypeError("an array of Python objects cannot go to a device")
-        order = host_order(host)
+        order = order_of(host)
         dense = np.asarray(host.transpose(order), host.dtype.newbyteorder("="), order="C")
         view = self.empty(host.shape, dense.dtype, order)
         if view.nbytes:
@@ -223,6 +224,10 @@ class Device(ABC):
         """Fill what is allocated meanwhile with `byte`, and list the guard band after each."""
 
     @abstractmethod
+    def release_spare_memory(self, beyond: int) -> None:
+        """Give back what the memory pools keep for reuse, if that is more than this many bytes."""
+
+    @abstractmethod
     def _allocate(self, nbytes: int) -> tuple[Any, int]: ...
 
     @abstractmethod
@@ -240,6 +245,8 @@ class Device(ABC):
     def kernel(self, path: Path, name: str, **defines: int | str) -> Kernel:
         key = (path, name, *defines.items())
         if key not in self._kernels:
+            if self.before_compile:
+                self.before_compile(key)
             self._kernels[key] = self.compile(load(path).with_defines(defines), name)
         return self._kernels[key]
 

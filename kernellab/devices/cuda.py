@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import struct
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -196,6 +197,13 @@ class CudaDevice(Device):
 
     def _memory_pointer(self, view: View) -> Any:
         return cupy.cuda.MemoryPointer(view.memory, view.offset - view.memory.ptr)
+
+    def release_spare_memory(self, beyond: int) -> None:
+        with self.activate():
+            if (pool := cupy.get_default_memory_pool()).free_bytes() > beyond:
+                pool.free_all_blocks()
+                if torch := sys.modules.get("torch"):
+                    torch.cuda.empty_cache()
 
     def _allocate(self, nbytes: int) -> tuple[Any, int]:
         with self.activate():

@@ -253,6 +253,11 @@ class OpenCLDevice(Device):
                 f"{self.name} cannot allocate {nbytes:,} bytes (a buffer's limit is {largest:,})"
             ) from error
 
+    def release_spare_memory(self, beyond: int) -> None:
+        if self._pool.managed_bytes - self._pool.active_bytes > beyond:
+            self.synchronize()
+            self._pool.free_held()
+
     def _allocate(self, nbytes: int) -> tuple[Any, int]:
         return (self._allocate_buffer(nbytes) if nbytes else None), 0
 

@@ -87,7 +87,7 @@ def shared_order(layouts: Collection[tuple[Shape, Shape]]) -> Shape | None:
     return order if all(is_in_order(*layout, order) for layout in layouts) else None
 
 
-def host_order(host: np.ndarray[Any, Any]) -> Shape:
-    """The order in which to lay out a copy of a host array."""
-    c_order = tuple(range(host.ndim))
-    return c_order if is_in_order(host.shape, host.strides, c_order) else memory_order(host.strides)
+def order_of(like: np.ndarray[Any, Any] | View) -> Shape:
+    """The order in which to lay out a copy."""
+    c_order = tuple(range(len(like.shape)))
+    return c_order if is_in_order(like.shape, like.strides, c_order) else memory_order(like.strides)

@@ -30,7 +30,7 @@ from kernellab.results.estimates import DEVICE
 
 RUNNERS_DEVICE = "KERNELLAB_RUNNERS_DEVICE"
 """Set by the runner, which has that device open too and is no stranger on it."""
-_BUDGET_SECONDS = {"quick": 0.5, "full": 1.5}
+_BUDGET_SECONDS = 0.35
 
 
 class Experiment:
@@ -112,7 +112,7 @@ class Experiment:
         defaults: dict[str, Any] = {
             "device": self.device,
             "seed": self._seed,
-            "budget": _BUDGET_SECONDS[self._size],
+            "budget": _BUDGET_SECONDS,
         }
         self._comparisons[case] = compare(*args, **defaults | options)
         others = processes_on(self.device.info.pci_address) - self._own_processes
@@ -167,8 +167,8 @@ class Experiment:
 
     def figure(self, caption: str, figure: Figure) -> Shown:
         """Put a figure in the report."""
-        self._figures[caption] = plots.as_svg(figure)
-        return Shown(caption, f"{plots.inline_image(figure, caption)}<p>{html.escape(caption)}</p>")
+        svg = self._figures[caption] = plots.as_svg(figure)
+        return Shown(caption, f"{plots.inline_image(svg, caption)}<p>{html.escape(caption)}</p>")
 
     def plot(self, caption: str, results: Sequence[Comparison], metric: str | None = None) -> Shown:
         """Put the standard figure of these comparisons in the report."""

@@ -1,4 +1,4 @@
-"""CuPy and PyTorch as variants. Where one cannot run beside ours, it is listed as unavailable."""
+"""NumPy, CuPy and PyTorch as variants. One that cannot run here is listed as unavailable."""
 
 import importlib.util
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from kernellab.devices.errors import Unavailable
 from kernellab.measure.variant import Variant
 
 Call = Callable[..., Any]
+_MOST_FOR_NUMPY_BESIDE_A_GPU = 2**23  # Elements. Beyond, it would take most of the run's time.
 
 
 def unavailable(reason: str) -> Variant:
@@ -16,6 +17,13 @@ def unavailable(reason: str) -> Variant:
         raise Unavailable(reason)
 
     return Variant(refuse)
+
+
+def numpy_peer(device: Device, call: Call, elements: int) -> Variant:
+    if elements > _MOST_FOR_NUMPY_BESIDE_A_GPU and not device.info.is_cpu:
+        limit = _MOST_FOR_NUMPY_BESIDE_A_GPU
+        return unavailable(f"beside a GPU, not tried beyond {limit:,} elements")
+    return Variant(call, host=True)
 
 
 def cupy_peer(device: Device, make: Callable[[Any], Call]) -> Variant:

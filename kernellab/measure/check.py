@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 
 from kernellab.devices.base import Device, Kernel
 from kernellab.devices.operands import device_of, is_array, kind_of, to_numpy, view_of
-from kernellab.devices.view import View, byte_view, dense_strides, host_order
-from kernellab.measure.closeness import Closeness, epsilon_of, judge, resolved
+from kernellab.devices.view import View, byte_view
+from kernellab.measure.closeness import Closeness, epsilon_of, has_nan, judge
+from kernellab.measure.expected import Expected
 from kernellab.measure.inputs import Inputs, arrays_in, map_arrays, same_bits
 from kernellab.measure.timer import Work
 from kernellab.measure.tools import largest_error, which_differ
@@ -48,32 +50,26 @@ class _Outputs:
 
 class Checker:
     def __init__(self, device: Device, case: Case) -> None:
-        args, reference, tolerance, out_dtype = (
-            case.args,
-            case.reference,
-            case.tolerance,
-            case.out_dtype,
-        )
         self._device = device
-        self._tolerance = tolerance
-        self._inputs = Inputs(device, args)
-        self._has_reference = reference is not None
-        answer = [] if reference is None else self._run_reference(reference)
-        self._is_single = not isinstance(answer, list | tuple)
-        self._expected = [to_numpy(part) for part in ([answer] if self._is_single else answer)]
-        if any(part.dtype.hasobject for part in self._expected):
-            raise TypeError("reference must return an array, or a list or tuple of arrays")
-        self._dtypes = [np.dtype(out_dtype or part.dtype) for part in self._expected]
-        self._outputs = functools.cache(self._allocate_outputs)
+        self._tolerance = case.tolerance
+        self._inputs = Inputs(device, case.args)
+        self._has_reference = case.reference is not None
+        self._is_single, self._expected = False, list[Expected]()
+        if case.reference is not None:
+            self._run_reference(case.reference)
+        self._dtypes = [np.dtype(case.out_dtype or part.dtype) for part in self._expected]
+        self._allocated: dict[bool, _Outputs] = {}
 
-    def _run_reference(self, reference: Callable[..., Any] | Variant) -> Any:
+    def _run_reference(self, reference: Callable[..., Any] | Variant) -> None:
         variant = reference if isinstance(reference, Variant) else Variant(reference, host=True)
         inputs = self._inputs_of(variant)
         args = map_arrays(variant.convert, inputs.args) if variant.convert else inputs.args
-        # Copied, because the answer may be a view of an input.
-        answer = map_arrays(lambda part: to_numpy(part).copy(order="K"), variant.call(*args))
+        answer = variant.call(*args)
+        self._device.synchronize()
+        self._is_single = not isinstance(answer, list | tuple)
+        parts = [answer] if self._is_single else answer
+        self._expected = [Expected(self._device, part) for part in parts]
         inputs.undo_changes()
-        return answer
 
     def _inputs_of(self, variant: Variant) -> Inputs:
         return self._host_inputs if variant.host else self._inputs
@@ -172,16 +168,21 @@ class Checker:
     def _poisons(self) -> list[int]:
         """0xFF is a NaN in most floats. If it could pass for an answer, a second byte follows."""
         for expected, dtype in zip(self._expected, self._dtypes, strict=True):
-            is_nan = epsilon_of(dtype) and _has_nan(_poison_value(dtype, _NAN_POISON))
-            if not is_nan or _has_nan(expected):
+            is_nan = epsilon_of(dtype) and has_nan(_poison_value(dtype, _NAN_POISON))
+            if not is_nan or expected.may_hold_nan:
                 return [_NAN_POISON, _OTHER_POISON]
         return [_NAN_POISON]
+
+    def _outputs(self, on_host: bool) -> _Outputs:
+        if on_host not in self._allocated:
+            self._allocated[on_host] = self._allocate_outputs(on_host)
+        return self._allocated[on_host]
 
     def _allocate_outputs(self, on_host: bool) -> _Outputs:
         outputs = _Outputs()
         for expected, dtype in zip(self._expected, self._dtypes, strict=True):
-            strides = dense_strides(expected.shape, dtype.itemsize, host_order(expected))
-            size = expected.size * dtype.itemsize + 2 * _GUARD_BYTES
+            strides = expected.strides(dtype)
+            size = math.prod(expected.shape) * dtype.itemsize + 2 * _GUARD_BYTES
             block: Any
             if on_host:
                 block = np.empty(size, np.uint8)
@@ -253,7 +254,7 @@ class Checker:
         comparable = {}
         for number, result in enumerate(results):
             if device_of(result) is self._device:
-                view, expected = view_of(self._device, result), self._expected_on_device[number]
+                view, expected = view_of(self._device, result), self._expected[number].on_device
                 if view[2:] == expected[2:] and view.dtype == self._dtypes[number]:
                     comparable[number] = view, expected
         differ = dict(
@@ -275,19 +276,14 @@ class Checker:
             return None
         view, expected = view_of(self._device, result), self._expected[number]
         dtype = self._dtypes[number]
-        strides = dense_strides(expected.shape, dtype.itemsize, host_order(expected))
-        if view[2:] != (expected.shape, strides, dtype) or not view.nbytes:
+        if view[2:] != (expected.shape, expected.strides(dtype), dtype) or not view.nbytes:
             return None
-        limits = resolved(self._tolerance, dtype, expected)
-        return largest_error(self._device, view, self._expected_on_device[number], *limits)
-
-    @functools.cached_property
-    def _expected_on_device(self) -> list[View]:
-        return [self._device.put(expected) for expected in self._expected]
+        limits = expected.limits(self._tolerance, dtype)
+        return largest_error(self._device, view, expected.on_device, *limits)
 
     def _require_close(self, number: int, actual: NDArray[Any], poison: int) -> Closeness:
         name = "the result" if self._is_single else f"result {number}"
-        expected, dtype = self._expected[number], self._dtypes[number]
+        expected, dtype = self._expected[number].on_host, self._dtypes[number]
         if actual.shape != expected.shape:
             raise WrongResult(f"{name} has shape {actual.shape}, not {expected.shape}")
         if actual.dtype != dtype:
@@ -302,9 +298,3 @@ class Checker:
 
 def _poison_value(dtype: np.dtype[Any], poison: int) -> NDArray[Any]:
     return np.full(dtype.itemsize, poison, np.uint8).view(dtype).reshape(())
-
-
-def _has_nan(values: NDArray[Any]) -> bool:
-    if values.dtype == np.float16:  # NumPy's own test converts each element first.
-        return bool(((values.view(np.uint16) & 0x7FFF) > 0x7C00).any())
-    return bool(np.isnan(values).any())

@@ -1,5 +1,6 @@
 """Compare every element of a result with the reference, on the host."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 _DEFAULT_EPSILONS = 8
 _LOOSEST_DEFAULT = 2**-6  # Eight epsilons of an 8-bit float would let all zeros pass.
-_CHUNK = 1 << 22
+_CHUNK = 1 << 19
 
 
 class Tolerance(NamedTuple):
@@ -33,6 +34,12 @@ def epsilon_of(dtype: np.dtype[Any]) -> float | None:
         return None
 
 
+def has_nan(values: NDArray[Any]) -> bool:
+    if values.dtype == np.float16:  # NumPy's own test converts each element first.
+        return bool(((values.view(np.uint16) & 0x7FFF) > 0x7C00).any())
+    return bool(np.isnan(values).any())
+
+
 def judge(
     actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance, poison: int
 ) -> Closeness:
@@ -44,7 +51,7 @@ def judge(
         if actual.dtype == bool:  # NumPy reads any byte but zero as True, poison included.
             wrong |= actual.view(np.uint8) > 1
     else:
-        rtol, atol = resolved(tolerance, actual.dtype, expected)
+        rtol, atol = resolved(tolerance, actual.dtype, lambda: expected)
         wrong = np.empty(actual.shape, bool)
         for start in range(0, actual.size, _CHUNK):
             part = slice(start, start + _CHUNK)
@@ -63,14 +70,14 @@ def judge(
 
 
 def resolved(
-    tolerance: Tolerance, dtype: np.dtype[Any], expected: NDArray[Any]
+    tolerance: Tolerance, dtype: np.dtype[Any], expected: Callable[[], NDArray[Any]]
 ) -> tuple[float, float]:
     """rtol and atol, with the defaults filled in."""
     rtol = _default_rtol(epsilon_of(dtype) or 0) if tolerance.rtol is None else tolerance.rtol
     if tolerance.atol is not None or not rtol:
         return rtol, tolerance.atol or 0.0
     # Near zero, a sum's rounding error is set by its terms, so by the result's typical size.
-    return rtol, rtol * _typical_size(expected.reshape(-1))
+    return rtol, rtol * _typical_size(expected().reshape(-1))
 
 
 def _default_rtol(epsilon: float) -> float:

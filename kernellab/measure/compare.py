@@ -25,6 +25,8 @@ from kernellab.measure.variant import Case, Variant, VariantWithCase
 from kernellab.results.comparison import CEILINGS, Comparison, Conditions, Row, Sample
 from kernellab.results.estimates import CALL, DEVICE, GPU_BAND, HOST_BAND
 
+_SPARE_BYTES = 64 << 20  # Cases of many sizes would otherwise fill the pools.
+
 
 def compare(
     variants: Mapping[str, Any],
@@ -76,6 +78,7 @@ def compare(
 
     rows: dict[str, Row] = {}
     entries = []
+    place.release_spare_memory(_SPARE_BYTES)
     with place.activate():
         checker_of = functools.cache(functools.partial(Checker, place))
         shared = Case(tuple(args), reference, Tolerance(rtol, atol), out_dtype)
@@ -94,6 +97,7 @@ def compare(
             rows[name] = Row(name, "ok", is_on_host=checked.is_on_host, facts=facts)
             entries.append(Entry.of(name, checked, place))
         del checker, checker_of
+        place.release_spare_memory(_SPARE_BYTES)
 
         if entries:
             for name, work in ceiling_work(place, int(nbytes or 0)).items():

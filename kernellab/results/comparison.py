@@ -100,7 +100,8 @@ class Comparison:
         self.conditions = conditions
         self.samples = pd.DataFrame(samples, columns=list(Sample._fields))
         self.clocks = pd.DataFrame(clocks, columns=["round", "core_mhz", "memory_mhz", "throttle"])
-        self._speedups: dict[str, dict[str, Speedup]] = {}
+        self._speedups: dict[tuple[str, str, str, int], Speedup] = {}
+        self._intervals: dict[tuple[str, str], tuple[float, float, float]] = {}
         self._rounds: dict[tuple[str, str], dict[int, float]] = {}
         medians = self.samples.groupby(["variant", "metric", "round"])["us"].median()
         for (variant, metric, number), us in zip(medians.index, medians, strict=True):
@@ -133,23 +134,21 @@ class Comparison:
         for name in (variant, over):
             if (name, metric) not in self._rounds:
                 raise ValueError(f"{name!r} has no {metric}")
-        ours, theirs = self.paired(variant, over, metric)
-        return speedup(
-            ours,
-            theirs,
-            band=self.conditions.band,
-            metric=metric,
-            seed=self.conditions.seed,
-            among=among,
-        )
+        if (key := (variant, over, metric, among)) not in self._speedups:
+            self._speedups[key] = speedup(
+                *self.paired(variant, over, metric),
+                band=self.conditions.band,
+                metric=metric,
+                seed=self.conditions.seed,
+                among=among,
+            )
+        return self._speedups[key]
 
     def speedups(self, over: str) -> dict[str, Speedup]:
         """Of every other variant that has a time, corrected for how many they are."""
-        if over not in self._speedups:
-            timed = [name for name, row in self.rows.items() if row.status == "ok"]
-            others = [name for name in timed if name != over and over in timed]
-            self._speedups[over] = {n: self.speedup(n, over, among=len(others)) for n in others}
-        return self._speedups[over]
+        timed = [name for name, row in self.rows.items() if row.status == "ok"]
+        others = [name for name in timed if name != over and over in timed]
+        return {name: self.speedup(name, over, among=len(others)) for name in others}
 
     def paired(self, variant: str, over: str, metric: str) -> tuple[list[float], list[float]]:
         """Each one's times in the rounds that both took part in."""
@@ -177,7 +176,10 @@ class Comparison:
 
     def interval(self, variant: str, metric: str) -> tuple[float, float, float]:
         """The median, and the ends of its 95% interval."""
-        return median_interval([*self._rounds[variant, metric].values()], self.conditions.seed)
+        if (key := (variant, metric)) not in self._intervals:
+            times = [*self._rounds[key].values()]
+            self._intervals[key] = median_interval(times, self.conditions.seed)
+        return self._intervals[key]
 
     @functools.cached_property
     def ceiling(self) -> tuple[str, float] | None:

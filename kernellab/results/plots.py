@@ -245,10 +245,6 @@ def svg_address(svg: bytes) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
 
 
-def inline_image(figure: Figure, description: str) -> str:
-    png = io.BytesIO()
-    with styled():
-        figure.savefig(png, format="png", dpi=150)
-    source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
-    width = round(figure.get_figwidth() * 96)
-    return f'<img src="{source}" width="{width}" alt="{html.escape(description)}">'
+def inline_image(figure: Figure | bytes, description: str) -> str:
+    svg = figure if isinstance(figure, bytes) else as_svg(figure)
+    return f'<img src="{svg_address(svg)}" alt="{html.escape(description)}">'

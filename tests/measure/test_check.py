@@ -240,3 +240,26 @@ def test_an_answer_of_no_arrays_is_still_checked(host):
 def test_a_plain_number_was_computed_on_the_host(reference):
     rows = rows_of({"loop": lambda n: sum(range(n))}, (1000,), reference)
     assert rows.metric.item() == "call time" and "runs on the host" in rows.note.item()
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_an_answer_on_the_device_judges_as_one_on_the_host(device, order):
+    right = np.asarray(np.arange(12, dtype=np.float32).reshape(3, 4), order=order)
+    wrong = right.copy(order="K")
+    wrong[1, 2] = 99
+    variants = {"right": lambda: device.asarray(right), "wrong": lambda: device.asarray(wrong)}
+    reference = kl.Variant(lambda: device.asarray(right))
+    rows = kl.compare(variants, reference=reference, device=device, budget=0).rows
+    assert rows["right"].status == "ok"
+    assert "1 of 12 elements are wrong; at (1, 2), 99.0 should be 6.0" in rows["wrong"].reason
+
+
+def test_an_answer_that_is_an_input_does_not_follow_it(device):
+    def spoils(x):
+        device.fill(device.view(x), 0)
+        return x
+
+    x = device.asarray(np.ones(8, np.float32))
+    variants = {"spoils": spoils, "same": lambda x: x}
+    rows = kl.compare(variants, (x,), reference=kl.Variant(lambda x: x), budget=0).rows
+    assert (rows["spoils"].status, rows["same"].status) == ("wrong", "ok")

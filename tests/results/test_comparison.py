@@ -45,7 +45,7 @@ def test_speedups():
 
 def test_a_notebook_gets_a_table_and_a_figure_with_names_as_text():
     markup = RESULT._repr_html_()
-    assert "<table" in markup and '<img src="data:image/png' in markup
+    assert "<table" in markup and '<img src="data:image/svg' in markup
     assert "<script>" not in markup and "&lt;script&gt;" in markup and "<b>" not in markup
     assert HOSTILE in repr(RESULT)
     figure = RESULT.plot()

@@ -1,26 +1,33 @@
 """NumPy, CuPy and PyTorch, each called in the fastest way it offers."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from kernellab.devices.base import Device
 from kernellab.kernels.concat import reference
-from kernellab.kernels.peer_libraries import compiled_peer, cupy_peer, torch_peer, unavailable
+from kernellab.kernels.peer_libraries import (
+    compiled_peer,
+    cupy_peer,
+    numpy_peer,
+    torch_peer,
+    unavailable,
+)
 from kernellab.measure.variant import Variant
 
 _MOST_COMPILED_INPUTS = 32
 
 
-def concat_peers(device: Device, inputs: int, *, compiled: bool) -> dict[str, Variant]:
+def concat_peers(device: Device, arrays: Sequence[Any], *, compiled: bool) -> dict[str, Variant]:
     """Variants that take (arrays, axis)."""
     peers = {
-        "NumPy": Variant(reference.concat, host=True),
+        "NumPy": numpy_peer(device, reference.concat, sum(x.size for x in arrays)),
         "CuPy": cupy_peer(device, lambda cupy: cupy.concatenate),
         "torch.cat": torch_peer(
             device, lambda torch: lambda arrays, axis, out: torch.cat(arrays, axis, out=out)
         ),
     }
-    if compiled and inputs > _MOST_COMPILED_INPUTS:
+    if compiled and len(arrays) > _MOST_COMPILED_INPUTS:
         peers["torch.compile"] = unavailable(f"not tried beyond {_MOST_COMPILED_INPUTS} inputs")
     elif compiled:
         peers["torch.compile"] = compiled_peer(
@@ -29,7 +36,7 @@ def concat_peers(device: Device, inputs: int, *, compiled: bool) -> dict[str, Va
     return peers
 
 
-def split_peers(device: Device) -> dict[str, Variant]:
+def split_peers(device: Device, x: Any) -> dict[str, Variant]:
     """Variants that take (x, ascending indices, axis) and make contiguous copies."""
 
     def by_cupy(cupy: Any) -> Any:
@@ -42,5 +49,8 @@ def split_peers(device: Device) -> dict[str, Variant]:
 
         return split
 
-    peers = {"CuPy": cupy_peer(device, by_cupy), "torch": torch_peer(device, by_torch)}
-    return {"NumPy": Variant(reference.split, host=True), **peers} if device.info.is_cpu else peers
+    return {
+        "NumPy": numpy_peer(device, reference.split, x.size),
+        "CuPy": cupy_peer(device, by_cupy),
+        "torch": torch_peer(device, by_torch),
+    }

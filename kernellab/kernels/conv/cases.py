@@ -1,10 +1,12 @@
 """A layer to measure `kl.conv2d` on: operands on a device, with the right answer."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from kernellab.devices.base import Device
+from kernellab.devices.view import Shape
 from kernellab.kernels.conv import peers
 from kernellab.kernels.conv.problem import CHANNELS_LAST
 from kernellab.kernels.conv.public import conv2d
@@ -15,24 +17,38 @@ from kernellab.measure.variant import Variant
 
 # Of the largest result. It leaves room for cuDNN's Winograd algorithms, but not for TF32.
 _SUMMING_ERROR = 2**-14
+_ORDERS = {"NCHW": (0, 1, 2, 3), "channels-last": CHANNELS_LAST}
 
 
-def meeting(device: Device, case: Any, dtype: str, layout: str, seed: int) -> dict[str, Any]:
+def rehearsal(device: Device, case: Any, seed: int) -> Callable[[], Any]:
+    """`kl.conv2d` on operands that hold anything, for `compile_ahead`."""
+    shapes, order, options = _layer(case, seed)
+
+    def blank(shape: Shape) -> Any:
+        return device.array(device.empty(shape, case.dtype, order))
+
+    return lambda: conv2d(*map(blank, shapes), **options)
+
+
+def _layer(case: Any, seed: int) -> tuple[list[Shape], Shape, dict[str, Any]]:
+    """The operands' shapes, their memory order, and the options of the call."""
+    if case.layout not in _ORDERS:
+        raise ValueError(f"layout must be NCHW or channels-last, not {case.layout!r}")
+    x, w = shapes = shapes_of(f"{case.input} + {case.filters}", seed)
+    options = {"stride": (int(case.stride),) * 2, "padding": (int(case.padding),) * 2}
+    return shapes, _ORDERS[case.layout], options | {"groups": x[1] // w[1]}
+
+
+def meeting(device: Device, case: Any, seed: int) -> dict[str, Any]:
     """The arguments of `kl.compare` that set `kl.conv2d` beside PyTorch."""
-    if layout not in ("NCHW", "channels-last"):
-        raise ValueError(f"layout must be NCHW or channels-last, not {layout!r}")
-    rng, order = np.random.default_rng(seed), CHANNELS_LAST if layout != "NCHW" else (0, 1, 2, 3)
+    (shapes, order, options), dtype = _layer(case, seed), case.dtype
+    rng = np.random.default_rng(seed)
     x, w = (
         device.asarray(
             random_floats(tuple(shape[at] for at in order), dtype, rng).transpose(np.argsort(order))
         )
-        for shape in shapes_of(f"{case.input} + {case.filters}", seed)
+        for shape in shapes
     )
-    options: dict[str, Any] = {
-        "stride": (int(case.stride),) * 2,
-        "padding": (int(case.padding),) * 2,
-    }
-    options["groups"] = x.shape[1] // w.shape[1]
     expected, largest = peers.float64_answer(device, x, w, order, **options)
     is_depthwise = w.shape[1] == 1
     return {

@@ -29,10 +29,10 @@ def by_pytorch(device: Device, **options: Any) -> dict[str, Variant]:
 def float64_answer(
     device: Device, x: Any, w: Any, order: Shape, **options: Any
 ) -> tuple[Any, float]:
-    """On the host in this memory order, as float32 for float16 operands; and its largest size."""
+    """In this memory order, as float32 for float16 operands; and its largest size."""
     if not device.id.startswith("cuda"):
         x, w = to_numpy(x), to_numpy(w)
     with device.activate():
         exact = reference.conv2d(x, w, **options)
         kept = exact.transpose(order).astype("f" if x.dtype == np.float16 else "d", order="C")
-        return to_numpy(kept).transpose(np.argsort(order)), float(abs(exact).max())
+        return kept.transpose(tuple(np.argsort(order).tolist())), float(abs(exact).max())

@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -140,12 +139,10 @@ class Reproduction:
             *(each for each in itertools.product(*powers) if 16 <= math.prod(each) <= 256),
         ]
 
-    def compile(self, forms: Iterable[str], blockings: Iterable[tuple[int, int]]) -> None:
-        """Several at once, which is quicker than each at its first use. That reports any fault."""
-        self.device.has_half_arithmetic  # noqa: B018  Probed by a launch, so not in those threads.
-        with ThreadPoolExecutor() as pool:
-            for form, blocking in itertools.product(forms, blockings):
-                pool.submit(self._kernel, form, blocking)
+    def rehearsals(self, blockings: Iterable[tuple[int, int]]) -> list[Callable[[], Any]]:
+        """For `compile_ahead`: each form in these blockings."""
+        pairs = itertools.product(FORMS, blockings)
+        return [functools.partial(self._kernel, *pair) for pair in pairs]
 
     def _kernel(self, form: str, blocking: tuple[int, int]) -> Kernel:
         return self.device.kernel(

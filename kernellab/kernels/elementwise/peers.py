@@ -9,10 +9,9 @@ import numpy as np
 from kernellab.devices.base import Device
 from kernellab.kernels.elementwise.cases import FUNCTIONS
 from kernellab.kernels.elementwise.public import fuse
-from kernellab.kernels.peer_libraries import compiled_peer, cupy_peer, torch_peer, unavailable
+from kernellab.kernels.peer_libraries import compiled_peer, cupy_peer, numpy_peer, torch_peer
 from kernellab.measure.variant import Variant
 
-_MOST_FOR_NUMPY_BESIDE_A_GPU = 2**23  # Elements. Beyond, it would take most of the run's time.
 _ROUNDING = {"emulate_precision_casts": True}
 
 
@@ -71,13 +70,10 @@ def peers(
     forms = FORMS[function]
     count = math.prod(np.broadcast_shapes(*(arg.shape for arg in args)))
     found = {
-        "NumPy": Variant(forms.numpy, host=True),
+        "NumPy": numpy_peer(device, forms.numpy, count),
         "CuPy": cupy_peer(device, lambda cupy: cupy.ElementwiseKernel(*forms.cupy)),
         "PyTorch": torch_peer(device, forms.torch),
     }
-    if count > _MOST_FOR_NUMPY_BESIDE_A_GPU and not device.info.is_cpu:
-        limit = _MOST_FOR_NUMPY_BESIDE_A_GPU
-        found["NumPy"] = unavailable(f"beside a GPU, not tried beyond {limit:,} elements")
     if compiled:
         found["torch.compile"] = compiled_peer(device, forms.torch)
         if any(arg.dtype.itemsize == 2 for arg in args):

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernellab.devices.base import Device
+from kernellab.devices.view import Shape
 from kernellab.kernels.gemm import peers
 from kernellab.kernels.gemm.data import Pair, dequantised, quantised
 from kernellab.kernels.gemm.public import RESULT_TYPES
@@ -20,6 +21,16 @@ from kernellab.measure.variant import Case, Variant, VariantWithCase
 LAYOUTS = {"NN": "CC", "NT": "CF", "TN": "FC", "TT": "FF"}
 """For A and B: N is row-major, and T is stored transposed."""
 _SAMPLED_ROWS = 64
+
+
+def rehearsal(
+    device: Device, call: Callable[..., Any], sizes: Shape, dtype: str, layout: str = "NN"
+) -> Callable[[], Any]:
+    """`call` on operands that hold anything, for `compile_ahead`. `sizes` is (M, N, K)."""
+    m, n, k = sizes
+    orders = [(0, 1) if order == "C" else (1, 0) for order in LAYOUTS[layout]]
+    layouts = list(zip(((m, k), (k, n)), orders, strict=True))
+    return lambda: call(*(device.array(device.empty(s, dtype, order)) for s, order in layouts))
 
 
 class Product:
@@ -47,8 +58,9 @@ class Product:
 
         # float32 holds the float64 answer far more finely than a 16-bit result can.
         kept = {1: np.int32, 2: np.float32}.get(a.itemsize, np.float64)
-        expected = peers.float64_product(device, a, b, kept)
-        tolerance = self._tolerance(k, float(max(expected.max(), -expected.min())))
+        left, right = self._operands
+        expected, largest = peers.float64_answer(device, left, right, kept)
+        tolerance = self._tolerance(k, largest)
         self._case = Case(self._operands, Variant(lambda *_: expected), tolerance, self._out_dtype)
 
     def _tolerance(self, k: int, largest: float) -> Tolerance:

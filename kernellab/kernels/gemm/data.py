@@ -1,10 +1,13 @@
 """Operands in [-1, 1], and their narrower forms."""
 
+import functools
 from typing import Any
 
 import ml_dtypes  # noqa: F401  Teaches NumPy the name bfloat16.
 import numpy as np
 from numpy.typing import NDArray
+
+from kernellab.kernels.host_threads import each_slice, in_slices
 
 INT8_SCALE = 127
 
@@ -18,16 +21,26 @@ def published_data(m: int, n: int, k: int) -> Pair:
 
 
 def random_data(m: int, n: int, k: int, seed: int) -> Pair:
-    rng = np.random.default_rng(seed)
-    a, b = (rng.random(shape, np.float32) * 2 - 1 for shape in ((m, k), (k, n)))
+    a, b = np.empty((m, k), np.float32), np.empty((k, n), np.float32)
+    for number, values in enumerate((a, b)):
+        each_slice(values.shape, functools.partial(_fill_randomly, values, (seed, number)))
     return a, b
+
+
+def _fill_randomly(values: NDArray[Any], seeds: tuple[int, int], number: int, index: Any) -> None:
+    rng = np.random.default_rng([*seeds, number])
+    values[index] = rng.random(values[index].shape, np.float32) * 2 - 1
 
 
 def quantised(values: NDArray[Any], dtype: str) -> NDArray[Any]:
     """int8 is scaled by 127, and is rounded and clamped before it narrows, so it cannot wrap."""
-    if dtype != "int8":
-        return values.astype(dtype, copy=False)
-    return np.asarray(np.clip(np.rint(values * INT8_SCALE), -INT8_SCALE, INT8_SCALE), np.int8)
+
+    def narrowed(part: NDArray[Any]) -> NDArray[Any]:
+        if dtype == "int8":
+            part = np.clip(np.rint(part * INT8_SCALE), -INT8_SCALE, INT8_SCALE)
+        return part.astype(dtype)
+
+    return values if values.dtype == dtype else in_slices(narrowed)(values)
 
 
 def dequantised(product: NDArray[Any]) -> NDArray[np.float64]:

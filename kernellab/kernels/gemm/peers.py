@@ -8,7 +8,7 @@ import numpy as np
 
 from kernellab.devices.base import Device
 from kernellab.devices.errors import Unavailable
-from kernellab.devices.operands import device_of
+from kernellab.devices.operands import device_of, to_numpy
 from kernellab.devices.view import View
 from kernellab.kernels.gemm import cublas, reference
 from kernellab.kernels.gemm.cublas_lt import Candidates
@@ -86,12 +86,19 @@ def _by_blas(a: Any, b: Any, out: Any) -> None:
 numpy_blas = Variant(_by_blas, host=True)
 
 
-def float64_product(device: Device, a: Any, b: Any, dtype: Any) -> Any:
-    """Of host matrices, as a host array of `dtype`. On a GPU where that is quicker."""
-    if not cublas.is_present(device):
-        return reference.matmul(a, b).astype(dtype, copy=False)
-    left, right = (
-        device.asarray(x.astype(np.float32) if x.dtype.kind == "V" else x) for x in (a, b)
-    )
+def float64_answer(device: Device, a: Any, b: Any, dtype: Any) -> tuple[Any, float]:
+    """The product as `dtype`, on a GPU where that is quicker; and its largest size."""
     with device.activate():
-        return (left.astype(np.float64) @ right.astype(np.float64)).astype(dtype).get()
+        if cublas.is_present(device):
+            exact = _widened(device, a) @ _widened(device, b)
+        else:
+            exact = reference.matmul(to_numpy(a), to_numpy(b))
+        return exact.astype(dtype, copy=False), float(max(exact.max(), -exact.min()))
+
+
+def _widened(device: Device, x: Any) -> Any:
+    if x.dtype.name == "bfloat16":  # The upper half of a float32. Not every CuPy can convert it.
+        bits = device.array(device.view(x)._replace(dtype=np.dtype(np.uint16)))
+        x = bits.astype(np.uint32) << 16
+        x = device.array(device.view(x)._replace(dtype=np.dtype(np.float32)))
+    return x.astype(np.float64)

@@ -89,7 +89,9 @@ def tests(session: nox.Session) -> None:
     """Run the tests on every device that works, and every notebook at the quick size."""
     python = install_for_this_machine(session)
     must_run = {} if session.posargs else every_portable_kernel()
-    session.run(python.with_name("pytest"), "-m", "not nvrtc", *session.posargs, env=must_run)
+    session.run(
+        python.with_name("pytest"), "-m", "not nvrtc and not slurm", *session.posargs, env=must_run
+    )
 
 
 @nox.session(python=False)
@@ -125,6 +127,13 @@ def package(session: nox.Session) -> None:
             with session.chdir(home):
                 for command in (["new", "mine"], ["run", "mine.ipynb"], ["run", *session.posargs]):
                     session.run(home / "bin" / "kernellab", *command, env={"PYTHONPATH": None})
+
+
+@nox.session(python=False)
+def slurm(session: nox.Session) -> None:
+    """Start a one-node Slurm on loopback, run jobs through it, and stop it."""
+    python = install_for_this_machine(session, "cluster")
+    session.run(python.with_name("pytest"), "-m", "slurm", "tests/suite", *session.posargs)
 
 
 @nox.session

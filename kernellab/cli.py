@@ -2,11 +2,13 @@
 
 import contextlib
 import io
+import itertools
 import shlex
 import signal
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -82,6 +84,17 @@ def list_experiments() -> None:
     metavar="SECONDS",
     help="How long one cell may take. Default: 900.",
 )
+@click.option("--slurm", is_flag=True, help="Submit a job for each experiment and kind of device.")
+@click.option("--partition", metavar="NAME", help="With --slurm.")
+@click.option(
+    "--gpu",
+    multiple=True,
+    metavar="TYPE",
+    help="With --slurm: a type, any (the default) or none. May be repeated.",
+)
+@click.option("--constraint", multiple=True, metavar="LIST", help="With --slurm. May be repeated.")
+@click.option("--time", metavar="LIMIT", help="With --slurm: for each job. Default: 30 minutes.")
+@click.option("--sbatch", multiple=True, metavar="NAME=VALUE", help="With --slurm: any other.")
 def run(
     names: tuple[str, ...],
     device: tuple[str, ...],
@@ -93,9 +106,13 @@ def run(
     resume: bool,
     out: Path | None,
     timeout: int,
+    slurm: bool,
+    **cluster: Any,
 ) -> None:
     """Run experiments (by default all), and write their report."""
     from kernellab.suite import run as suite
+    from kernellab.suite import slurm as scheduler
+    from kernellab.suite.jobs import on_this_machine
     from kernellab.suite.notebooks import UsageError
     from kernellab.suite.parameters import read_file
 
@@ -103,23 +120,32 @@ def run(
         given = (read_file(file) if file else {}) | dict(pairs)
         options = {"size": size, "case_file": cases and str(cases)}
         given |= {name: value for name, value in options.items() if value}
-        ids = suite.device_ids(device)
-        shares = [suite.jobs_of(names, given | {"device": each}) for each in ids]
-        shares = shares or [suite.jobs_of(names, given)]
+        request = scheduler.Request(**cluster)
+        if slurm:
+            runs = scheduler.on_a_cluster(names, given, device, request)
+        elif stray := [name for name, value in cluster.items() if value]:
+            raise UsageError(f"--{stray[0]} needs --slurm")
+        else:
+            runs = on_this_machine(names, given, device)
         if dry_run:
-            click.echo(
-                "\n".join(line for jobs in shares for job in jobs for line in job.described())
-            )
+            for job in itertools.chain(*runs.values()):
+                click.echo("\n".join(job.described()))
             return
-        are_several = len(ids) > 1
+        if slurm:
+            scheduler.require_slurm()
+        are_several = len(runs) > 1
         folder = stack.enter_context(suite.claimed_folder(out, resume, 1 + are_several))
-        folders = [folder / each.replace(":", "-") for each in ids] if are_several else [folder]
+        folders = [folder / name for name in runs] if are_several else [folder]
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         stopped = ""
         try:
-            suite.run(dict(zip(folders, shares, strict=True)), timeout)
+            tasks = suite.unfinished(dict(zip(folders, runs.values(), strict=True)), timeout)
+            if slurm:
+                scheduler.submit_and_wait(tasks, request, lambda line: click.echo(line, err=True))
+            else:
+                suite.run(tasks)
         except (KeyboardInterrupt, OSError) as error:
-            stopped = str(error) or "interrupted"
+            stopped = str(error).rstrip(".") or "interrupted"
         try:
             status = _report(folders, folder / "index.html")
         except (OSError, ValueError) as error:

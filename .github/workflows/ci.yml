@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: [lint, nvrtc, oclgrind, pocl, tests, package]
+        session: [lint, nvrtc, oclgrind, pocl, tests, slurm, package]
     steps:
       - uses: actions/checkout@v4
         with:
@@ -25,4 +25,9 @@ jobs:
           python-version: "3.11"
       - if: matrix.session == 'pocl'
         uses: mamba-org/setup-micromamba@v2
+      - if: matrix.session == 'slurm'
+        run: |
+          sudo apt-get update
+          sudo apt-get install --no-install-recommends slurmctld slurmd slurm-client munge
+          sudo hostname localhost  # Slurm listens on the address of the host's name.
       - run: python noxfile.py -s ${{ matrix.session }}

@@ -23,7 +23,7 @@ from kernellab.measure.rounds import ELSEWHERE, Entry, run_rounds, works_elsewhe
 from kernellab.measure.timer import timer_of
 from kernellab.measure.variant import Case, Variant, VariantWithCase
 from kernellab.results.comparison import CEILINGS, Comparison, Conditions, Row, Sample
-from kernellab.results.estimates import CALL, DEVICE, GPU_BAND, HOST_BAND
+from kernellab.results.estimates import CALL, DEVICE, GPU_BAND, HOST_BAND, tick_of
 
 _SPARE_BYTES = 64 << 20  # Cases of many sizes would otherwise fill the pools.
 
@@ -135,6 +135,7 @@ def compare(
         nbytes=nbytes,
         flops=flops,
         arithmetic=arithmetic,
+        tick_us=0.0 if place.info.is_cpu else tick_of(s.us for s in samples if s.metric == DEVICE),
     )
     return Comparison(list(rows.values()), samples, outcome.clocks, conditions)
 

@@ -84,6 +84,8 @@ class Conditions:
     flops: float | None = None
     arithmetic: tuple[str, float] | None = None
     """The arithmetic ceiling's name, and the time that it allows."""
+    tick_us: float = 0.0
+    """The step of the device's timer."""
 
 
 class Comparison:
@@ -141,6 +143,7 @@ class Comparison:
                 metric=metric,
                 seed=self.conditions.seed,
                 among=among,
+                tick=self._tick_us(metric),
             )
         return self._speedups[key]
 
@@ -178,8 +181,13 @@ class Comparison:
         """The median, and the ends of its 95% interval."""
         if (key := (variant, metric)) not in self._intervals:
             times = [*self._rounds[key].values()]
-            self._intervals[key] = median_interval(times, self.conditions.seed)
+            self._intervals[key] = median_interval(
+                times, self.conditions.seed, self._tick_us(metric)
+            )
         return self._intervals[key]
+
+    def _tick_us(self, metric: str) -> float:
+        return self.conditions.tick_us if metric == DEVICE else 0.0
 
     @functools.cached_property
     def ceiling(self) -> tuple[str, float] | None:

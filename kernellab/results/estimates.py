@@ -1,7 +1,7 @@
 """Medians, ratios, their intervals, and what those say."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,8 +50,10 @@ def band_for(metric: str, band: float) -> float:
     return max(band, HOST_BAND) if metric == CALL else band
 
 
-def median_interval(values: Sequence[float], seed: int) -> tuple[float, float, float]:
-    return _bootstrap((values,), np.median, seed)
+def median_interval(
+    values: Sequence[float], seed: int, tick: float = 0.0
+) -> tuple[float, float, float]:
+    return _bootstrap((values,), np.median, seed, tick)
 
 
 def speedup(
@@ -62,17 +64,23 @@ def speedup(
     metric: str,
     seed: int,
     among: int = 1,
+    tick: float = 0.0,
 ) -> Speedup:
     """From each side's time in the same rounds. Rounds are resampled whole, so drift cancels."""
 
     def ratio(ours: Any, theirs: Any, axis: int = -1) -> Any:
         return np.median(theirs, axis=axis) / np.median(ours, axis=axis)
 
-    return Speedup(*_bootstrap((variant, over), ratio, seed, among), band_for(metric, band), metric)
+    estimate = _bootstrap((variant, over), ratio, seed, tick, among)
+    return Speedup(*estimate, band_for(metric, band), metric)
 
 
 def _bootstrap(
-    data: tuple[Sequence[float], ...], statistic: Callable[..., Any], seed: int, among: int = 1
+    data: tuple[Sequence[float], ...],
+    statistic: Callable[..., Any],
+    seed: int,
+    tick: float,
+    among: int = 1,
 ) -> tuple[float, float, float]:
     from scipy import stats
 
@@ -91,7 +99,15 @@ def _bootstrap(
         method="percentile",
         rng=np.random.default_rng(seed),
     ).confidence_interval
-    return centre, float(interval.low), float(interval.high)
+    # A steady kernel reads the same tick of the timer every time, which is not the same as exact.
+    blur = 1 + math.hypot(*(tick / 2 / float(np.median(values)) for values in arrays))
+    return centre, min(float(interval.low), centre / blur), max(float(interval.high), centre * blur)
+
+
+def tick_of(readings: Iterable[float]) -> float:
+    """The timer's step, as the least difference between its readings."""
+    steps = np.diff(np.unique(np.round(list(readings), 3)))
+    return float(steps.min()) if len(steps) else 0.0
 
 
 def median_half_width(values: Sequence[float]) -> float:

@@ -26,6 +26,8 @@ class Notebook:
     code_cells: int
     experiment: str = ""
     """The name that it gives its Experiment, which an edited copy keeps."""
+    preload: tuple[str, ...] = ()
+    """Modules that its kernel may import while it waits for its turn."""
 
     @property
     def name(self) -> str:
@@ -64,19 +66,21 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
 
 def read_notebook(path: Path) -> Notebook:
     try:
-        cells = json.loads(path.read_bytes())["cells"]
+        content = json.loads(path.read_bytes())
+        cells, ours = content["cells"], content.get("metadata", {}).get("kernellab", {})
+        preload = tuple(map(str, ours.get("preload", ())))
         texts = {
             kind: ["".join(cell["source"]) for cell in cells if cell["cell_type"] == kind]
             for kind in ("markdown", "code")
         }
         tagged = [cell for cell in cells if "parameters" in cell["metadata"].get("tags", [])]
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"{path} is not a notebook that can be read: {error!r}") from None
     title = next((text.lstrip("# ").partition("\n")[0] for text in texts["markdown"]), "")
     defaults = _defaults(path, "".join(tagged[0]["source"])) if tagged else {}
     named = re.search(r"Experiment\(\s*[\"'](\w+)", "\n".join(texts["code"]))
     code_cells = sum(bool(text.strip()) for text in texts["code"])
-    return Notebook(path, title, defaults, code_cells, named[1] if named else "")
+    return Notebook(path, title, defaults, code_cells, named[1] if named else "", preload)
 
 
 def _defaults(path: Path, cell: str) -> dict[str, Any]:

@@ -4,12 +4,12 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import kernellab
 from kernellab._files import bundled
 from kernellab.results import folder
-from kernellab.suite.notebooks import Notebook, UsageError
+from kernellab.suite.jobs import Job
+from kernellab.suite.notebooks import UsageError
 
 _CODE = {".py", ".cl", ".cu", ".h", ".cuh", ".csv"}
 
@@ -24,12 +24,13 @@ def _contents(paths: Iterable[Path], suffixes: set[str]) -> Iterable[bytes]:
     )
 
 
-def fingerprint(notebook: Notebook, parameters: Mapping[str, Any], device: Any) -> dict[str, str]:
+def fingerprint(job: Job) -> dict[str, str]:
     """By what a refusal would name."""
+    notebook, device = job.notebook, job.node or (job.device and job.device.describe())
     cells = json.loads(notebook.path.read_bytes())["cells"]
     code = ["".join(cell["source"]).encode() for cell in cells if cell["cell_type"] == "code"]
     package = [*Path(kernellab.__file__).parent.rglob("*"), *bundled("data").iterdir()]
-    values = {**notebook.defaults, **parameters}
+    values = {**notebook.defaults, **job.parameters}
     cases = Path(file).read_bytes() if (file := values.pop("case_file", None)) else b""
     return {
         "the parameters": _digest([repr(sorted(values.items())).encode()]),
@@ -37,7 +38,7 @@ def fingerprint(notebook: Notebook, parameters: Mapping[str, Any], device: Any) 
         "the notebook": _digest(code),
         "the code beside it": _digest(_contents(notebook.path.parent.iterdir(), _CODE - {".csv"})),
         "kernellab": _digest(_contents(package, _CODE)),
-        "the device or its driver": _digest([repr(device and device.describe()).encode()]),
+        "the device or its driver": _digest([repr(device).encode()]),
     }
 
 
@@ -51,8 +52,10 @@ def is_finished(out: Path, now: Mapping[str, str]) -> bool:
         raise UsageError(str(error)) from None
     if "fingerprint" not in execution:
         raise UsageError(f"{out} was not made by `kernellab run`, so it cannot be resumed")
-    if changed := [part for part in now if execution["fingerprint"].get(part) != now[part]]:
-        raise UsageError(
-            f"{out.name} cannot be resumed, as {' and '.join(changed)} changed; name a new folder"
-        )
+    if changed := differences(execution["fingerprint"], now):
+        raise UsageError(f"{out.name} cannot be resumed, as {changed} changed; name a new folder")
     return not execution.get("error")
+
+
+def differences(before: Mapping[str, str], now: Mapping[str, str]) -> str:
+    return " and ".join(part for part in now if before.get(part) != now[part])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kernellab.results.estimates import CALL, DEVICE, Speedup, median_half_width, speedup
+from kernellab.results.estimates import CALL, DEVICE, Speedup, median_half_width, speedup, tick_of
 
 
 @pytest.mark.parametrize(
@@ -52,3 +52,11 @@ def test_call_time_has_a_cpus_band():
 
 def test_the_half_width_from_ranks():
     assert median_half_width(list(range(950, 1051))) == pytest.approx(0.01)
+
+
+def test_readings_that_never_vary_are_as_uncertain_as_the_timers_tick():
+    tick = tick_of([3.2, 3.264, 3.232, 3.232, 6.4])
+    found = speedup([3.2] * 20, [3.232] * 20, band=0.005, metric=DEVICE, seed=0, tick=tick)
+    assert tick == pytest.approx(0.032)
+    assert (found.low, found.high) == pytest.approx((1.0029, 1.0171), abs=1e-4)
+    assert found.verdict == "inconclusive"

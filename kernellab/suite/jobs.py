@@ -1,0 +1,105 @@
+"""What a run is made of: notebooks with their parameters, checked before anything runs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from kernellab._files import bundled
+from kernellab.devices import discovery
+from kernellab.devices.base import Device
+from kernellab.devices.errors import NoDevice
+from kernellab.experiment.case_file import read_cases
+from kernellab.experiment.schemas import OWN, SCHEMAS, why_too_large
+from kernellab.results.data import bundled_cases, chosen
+from kernellab.suite.notebooks import Notebook, UsageError, find
+from kernellab.suite.parameters import assign
+
+TOP_LEVEL_FILES = ("run.json", "results.csv", "claims.csv", "index.html", "summary.md")
+
+
+class Job(NamedTuple):
+    notebook: Notebook
+    parameters: dict[str, Any]
+    cases: dict[str, SimpleNamespace]
+    """Those that a case file would replace, as far as they are known before it runs."""
+    device: Device | None = None
+    node: Mapping[str, str] = {}
+    """On a cluster, what it asks of its node. Its device is not known until it gets there."""
+
+    def on_its_device(self) -> "Job":
+        if "device" not in self.notebook.defaults:
+            return self
+        device = _working_device((self.notebook.defaults | self.parameters)["device"])
+        return self._replace(device=device, parameters=self.parameters | {"device": device.id})
+
+    def described(self) -> Iterator[str]:
+        node = ", ".join(f"{name} {value}" for name, value in self.node.items())
+        place = self.device.name if self.device else node and f"a node with {node}"
+        yield self.notebook.name + (f" on {place}" if place else "")
+        for name, value in (self.notebook.defaults | self.parameters).items():
+            yield from [f"  {name} = {value!r}"] if name != "out" else []
+        schema = SCHEMAS.get(self.notebook.experiment, OWN)
+        for name, case in self.cases.items():
+            values = "; ".join(f"{column} {getattr(case, column)}" for column in schema.columns)
+            refusal = why_too_large(schema, case, self.device.info) if self.device else ""
+            yield f"  case {name!r}: {values}" + (f" ({refusal})" if refusal else "")
+
+
+Runs = dict[str, list[Job]]
+"""The jobs for each device, by the name of the folder that they get if there are several."""
+
+
+def on_this_machine(names: Sequence[str], given: Mapping[str, Any], devices: Sequence[str]) -> Runs:
+    shares = {each.replace(":", "-"): {**given, "device": each} for each in _device_ids(devices)}
+    return {
+        folder: [job.on_its_device() for job in jobs_of(names, share)]
+        for folder, share in (shares or {"": dict(given)}).items()
+    }
+
+
+def jobs_of(names: Sequence[str], given: Mapping[str, Any]) -> list[Job]:
+    notebooks, jobs = find(names), []
+    for notebook, share in zip(notebooks, assign(notebooks, given), strict=True):
+        if notebook.name in (*TOP_LEVEL_FILES, ".", ".."):
+            raise UsageError(
+                f"{notebook.path} needs another name, since its folder is named after it"
+            )
+        if share.get("case_file"):  # The notebook runs in its own folder.
+            share["case_file"] = str(Path(share["case_file"]).expanduser().resolve())
+        jobs.append(Job(notebook, share, _cases(notebook, notebook.defaults | share)))
+    return jobs
+
+
+def _cases(notebook: Notebook, parameters: dict[str, Any]) -> dict[str, SimpleNamespace]:
+    is_ours = notebook.path.parent == bundled("notebooks") and notebook.name in SCHEMAS
+    try:
+        if file := parameters.get("case_file"):
+            schema = SCHEMAS.get(notebook.experiment, OWN)
+            cases = read_cases(notebook.path.parent / file, schema)
+        elif is_ours:
+            cases = bundled_cases(notebook.name, parameters["size"], "peers")
+        else:
+            return {}
+        return chosen(cases, parameters.get("only") or ())
+    except ValueError as error:
+        raise UsageError(f"{notebook.name}: {error}") from None
+
+
+def _working_device(name: Any) -> Device:
+    try:
+        return discovery.device(name or None)
+    except (NoDevice, ValueError, TypeError) as error:
+        raise UsageError(str(error)) from None
+
+
+def _device_ids(names: Sequence[str]) -> list[str]:
+    """Each once. "all" stands for every device that works."""
+    ids: list[str] = []
+    for name in names:
+        if name.strip().lower() == "all":
+            working = [found.id for found in discovery.survey() if found.device]
+            ids += working or [_working_device(None).id]  # That says what to install.
+        else:
+            ids.append(_working_device(name).id)
+    return list(dict.fromkeys(ids))

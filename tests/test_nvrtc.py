@@ -13,8 +13,8 @@ from kernellab.devices import nvrtc, source
 from kernellab.devices.errors import CompileError
 from kernellab.devices.resources import from_ptxas_log
 from kernellab.devices.view import dense_strides
-from kernellab.kernels.concat.launch import Layout, Target
 from kernellab.kernels.concat.plan import plan
+from kernellab.kernels.concat.problem import Layout, Target
 from kernellab.kernels.conv import plan as conv
 from kernellab.kernels.conv import problem as conv_problem
 from kernellab.kernels.conv.run import file_of

@@ -18,7 +18,7 @@ from kernellab.devices.sensors import processes_on
 from kernellab.experiment.case_file import read_cases
 from kernellab.experiment.display import Shown, excerpt, shown_table
 from kernellab.experiment.schemas import OWN, SCHEMAS, why_too_large
-from kernellab.experiment.standings import details, standings
+from kernellab.experiment.standings import best_peer, details, standings
 from kernellab.kernels.peer_libraries import unavailable
 from kernellab.kernels.shapes import shapes_of
 from kernellab.measure.compare import compare
@@ -27,6 +27,7 @@ from kernellab.results.claims import VERDICTS, judge_claim, readable_claims
 from kernellab.results.comparison import Comparison
 from kernellab.results.data import bundled_cases, chosen, read_data
 from kernellab.results.estimates import DEVICE
+from kernellab.results.ratio_plots import plot_claims, plot_standings
 
 RUNNERS_DEVICE = "KERNELLAB_RUNNERS_DEVICE"
 """Set by the runner, which has that device open too and is no stranger on it."""
@@ -52,6 +53,7 @@ class Experiment:
         if size not in SIZES:
             raise ValueError(f"size must be 'quick' or 'full', not {size!r}")
         self.device = discovery.device(device)
+        self._device_name = f"{self.device.name} ({self.device.info.runtime})"
         self._name, self._source, self._size, self._seed = name, source, size, seed
         self._out = Path(str(out)).expanduser().resolve() if out else None
         if self._out and (self._out / folder.EXPERIMENT_FILE).exists():
@@ -67,9 +69,7 @@ class Experiment:
         self._tables: dict[str, pd.DataFrame] = {}
 
     def __repr__(self) -> str:
-        return (
-            f"{self._name}, {self._size} size, on {self.device.name} ({self.device.info.runtime})"
-        )
+        return f"{self._name}, {self._size} size, on {self._device_name}"
 
     def cases(self, use: str, only: Sequence[str] | str = ()) -> dict[str, SimpleNamespace]:
         """This size's rows of data/<name>_cases.csv, by name. The columns are text attributes.
@@ -217,9 +217,15 @@ class Experiment:
         targets: Mapping[str, Any] | None = None,
         peers: Collection[str] = (),
         metric: str | None = None,
+        *,
+        plot: bool = False,
     ) -> Shown:
         """Report how `ours` fares against the best of its peers, by default all the others."""
-        return self.table(caption, standings(results, ours, targets or {}, peers, metric))
+        shown = self.table(caption, standings(results, ours, targets or {}, peers, metric))
+        bests = {case: best_peer(result, ours, peers, metric) for case, result in results.items()}
+        if plot and (speedups := {case: best[1] for case, best in bests.items() if best}):
+            shown += self.figure(f"{caption}.", plot_standings(speedups, self._device_name))
+        return shown
 
     def details(self, caption: str, results: Mapping[str, Comparison]) -> Shown:
         """Report each variant's device, call and first-call time, and its inexact values."""
@@ -232,7 +238,7 @@ class Experiment:
         if (claims["unit"] == "µs").any():
             caption = "The claims about time: how many times faster the claimed winner is."
             self._figures = {caption: b""} | self._figures
-            shown += self.figure(caption, plots.plot_claims(claims))
+            shown += self.figure(caption, plot_claims(claims, self._device_name))
         self._out = self._out or folder.new_run_folder(_reports_folder()) / _slug(self._name)
         self._save(self._out, claims)
         return shown

@@ -7,7 +7,7 @@ import numpy as np
 
 from kernellab.devices.operands import Site
 from kernellab.devices.view import Shape, View
-from kernellab.kernels.concat.move import copy
+from kernellab.kernels.concat.run import copy
 
 
 class Output:

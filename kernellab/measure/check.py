@@ -76,7 +76,8 @@ class Checker:
 
     @functools.cached_property
     def _host_inputs(self) -> Inputs:
-        return Inputs(self._device, map_arrays(to_numpy, self._inputs.args))
+        args = self._inputs.args
+        return Inputs(self._device, map_arrays(to_numpy, args), args)
 
     def check(self, variant: Variant) -> Checked:
         """Call the variant, and raise WrongResult unless everything it did is right."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kernellab.devices.base import Device
-from kernellab.devices.operands import device_of, is_array, kind_of, view_of
+from kernellab.devices.operands import device_of, is_array, kind_of, to_numpy, view_of
 from kernellab.devices.view import View
 from kernellab.measure.tools import which_differ
 
@@ -64,11 +64,15 @@ def copy_of(array: Any) -> Any:
 
 
 class Inputs:
-    def __init__(self, device: Device, args: tuple[Any, ...]) -> None:
+    def __init__(
+        self, device: Device, args: tuple[Any, ...], originals: tuple[Any, ...] = ()
+    ) -> None:
+        """Host arrays that were downloaded from `originals` need no copy of their own."""
+        uploaded = {name: x for name, x in arrays_in(originals, "args") if device_of(x)}
         self.args = args
         self._device = device
         self._on_device: dict[str, tuple[View, View]] = {}
-        self._on_host: dict[str, tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]] = {}
+        self._on_host: dict[str, tuple[np.ndarray[Any, Any], Any]] = {}
         self._containers: dict[str, tuple[Any, Any]] = {
             name: (part, part.copy())
             for name, part in _parts_of(args, "args")
@@ -78,7 +82,7 @@ class Inputs:
             home = device_of(array)
             if home is None:
                 host = array.detach().numpy() if kind_of(array) == "PyTorch" else array
-                self._on_host[name] = host, host.copy(order="K")
+                self._on_host[name] = host, uploaded[name] if name in uploaded else host.copy("K")
             elif home is not device:
                 raise ValueError(f"{name} is not on {device.id}, where the comparison runs")
             elif (span := view_of(device, array).span()).nbytes:
@@ -101,8 +105,8 @@ class Inputs:
                 self._device.copy(span, saved)
                 changed.append(name)
         for name, (host, copy) in self._on_host.items():
-            if not same_bits(host, copy):
-                np.copyto(host, copy)
+            if not same_bits(host, before := to_numpy(copy)):
+                np.copyto(host, before)
                 changed.append(name)
         for name, (container, items) in self._containers.items():
             if _identities(container) != _identities(items):

@@ -5,13 +5,12 @@ import html
 import io
 import itertools
 import math
-import textwrap
+import re
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
 import matplotlib
-import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -24,13 +23,14 @@ from kernellab.results.estimates import CALL, DEVICE
 from kernellab.results.tables import digits
 
 # Okabe and Ito's palette, safe for colour-blind readers. Shapes repeat what the colours say.
-_BLUE, _ORANGE, _GREEN, _RED, _GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#666666"
+_BLUE, _ORANGE, _GREEN, _RED, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#666666"
+BAND = "#E4E4E4"
 _METRIC_STYLES = {DEVICE: (_BLUE, "o"), CALL: (_ORANGE, "D")}
-_VERDICT_STYLES = {
+VERDICT_STYLES = {
     "holds": (_GREEN, "o"),
     "reversed": (_RED, "X"),
     "no effect": (_BLUE, "s"),
-    "inconclusive": (_GREY, "D"),
+    "inconclusive": (GREY, "D"),
 }
 _STYLE: Any = {
     "text.parse_math": False,  # A dollar sign in a variant's name is a dollar sign.
@@ -41,11 +41,13 @@ _STYLE: Any = {
     "axes.titlesize": 10,
     "axes.titleweight": "bold",
     "legend.frameon": False,
+    "font.sans-serif": ["DejaVu Sans", "Arial"],
+    "svg.fonttype": "none",  # Text stays text, in any script, and the file is a quarter the size.
     "svg.hashsalt": "kernellab",
 }
 _TICK_STEPS = ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3))  # Within a decade, densest first.
 _OFF_SCALE = 10
-_WIDTH_INCHES, _LINE_INCHES = 8.0, 0.27
+WIDTH_INCHES, LINE_INCHES = 8.0, 0.27
 
 
 def styled() -> AbstractContextManager[None]:
@@ -63,7 +65,7 @@ def plot_times(results: Mapping[str, Comparison], metric: str | None = None) -> 
     lines = [max(len(variants), 2) for variants in timed.values()]
     heights = [max(lines[row * columns : (row + 1) * columns]) for row in range(rows)]
     with styled():
-        size = (_WIDTH_INCHES, _LINE_INCHES * sum(heights) + 0.85 * rows + 0.55)
+        size = (WIDTH_INCHES, LINE_INCHES * sum(heights) + 0.85 * rows + 0.55)
         figure = Figure(figsize=size, layout="constrained")
         grid = figure.add_gridspec(rows, columns, height_ratios=heights, hspace=0.06)
         legend: dict[str, Line2D] = {}
@@ -75,7 +77,7 @@ def plot_times(results: Mapping[str, Comparison], metric: str | None = None) -> 
             figure.legend(legend.values(), legend, loc="outside upper right", ncols=4)
         conditions = next(iter(results.values())).conditions
         footer = f"{conditions.device}, {conditions.cache} cache. Bars are 95% intervals."
-        figure.supxlabel(footer, fontsize=8, color=_GREY)
+        figure.supxlabel(footer, fontsize=8, color=GREY)
     return figure
 
 
@@ -97,65 +99,32 @@ def _draw_times(
                 1, line, text, transform=axes.get_yaxis_transform(), ha="right", va="center", size=8
             )
             continue
-        legend[metric] = _draw_estimate(axes, line, (median, low, high), _METRIC_STYLES[metric])
-        _label(axes, digits(median), high, line)
+        legend[metric] = draw_estimate(axes, line, (median, low, high), _METRIC_STYLES[metric])
+        label(axes, digits(median), high, line)
         reach += low, high
     if result.ceiling:
         name, allowed_us = result.ceiling
         dashes = {"copy": "--", "empty launch": ":"}.get(name, "-.")
-        legend[f"ceiling: {name}"] = axes.axvline(allowed_us, color=_GREY, linestyle=dashes, lw=1)
+        legend[f"ceiling: {name}"] = axes.axvline(allowed_us, color=GREY, linestyle=dashes, lw=1)
         reach.append(allowed_us)
-    _finish_axes(axes, variants, reach or [1.0], "median time, µs (log scale; left is faster)")
+    finish_axes(axes, variants, reach or [1.0], "median time, µs (log scale; left is faster)")
     return legend
-
-
-def plot_claims(claims: pd.DataFrame) -> Figure:
-    """The claims about time: our ratio with its interval, beside the published one."""
-    timed = claims[claims["metric"].isin([DEVICE, CALL]) & claims["ratio"].notna()]
-    with styled():
-        size = (_WIDTH_INCHES, 1.6 * _LINE_INCHES * len(timed) + 1.0)
-        figure = Figure(figsize=size, layout="constrained")
-        axes = figure.add_subplot()
-        axes.axvline(1, color=_GREY, linewidth=1)
-        legend: dict[str, Any] = {}
-        labels, reach = [], [1.0]
-        for line, claim in enumerate(timed.to_dict("records")):
-            edge = 1 + claim["band"]
-            band = axes.fill_betweenx(
-                [line - 0.5, line + 0.5], 1 / edge, edge, color="#E4E4E4", lw=0
-            )
-            estimate = (claim["ratio"], claim["low"], claim["high"])
-            style = _VERDICT_STYLES[claim["verdict"]]
-            legend |= {"no difference": band}
-            legend[claim["verdict"]] = _draw_estimate(axes, line, estimate, style)
-            _label(axes, f"{claim['ratio']:.2f}×", claim["high"], line)
-            reach += estimate
-            if not pd.isna(published := claim["published"]):
-                (legend["published"],) = axes.plot(published, line - 0.3, "v", color="black", ms=5)
-                reach.append(published)
-            detail = f"{claim['over']} → {claim['variant']}; {claim['case']}; {claim['metric']}"
-            labels.append("\n".join(textwrap.shorten(t, 75) for t in (claim["claim"], detail)))
-        _finish_axes(axes, labels, reach, "speed-up (log scale; bars are 95% intervals)")
-        axes.tick_params(axis="y", labelsize=8)
-        if legend:
-            figure.legend(legend.values(), legend, loc="outside upper right", ncols=6)
-    return figure
 
 
 def plot_sweep(results: Mapping[str, Comparison], default: str, setting: str) -> Figure:
     """A panel for each comparison: every variant's speed-up over the default one."""
     with styled():
-        figure = Figure(figsize=(_WIDTH_INCHES, 1.6 * len(results) + 0.9), layout="constrained")
+        figure = Figure(figsize=(WIDTH_INCHES, 1.6 * len(results) + 0.9), layout="constrained")
         legend: dict[str, Any] = {}
         for number, (title, result) in enumerate(results.items(), start=1):
             axes = figure.add_subplot(len(results), 1, number)
             others = [name for name in result.rows if name != default]
             speedups = result.speedups(over=default)
             edge = 1 + result.conditions.band
-            legend["no difference"] = axes.axhspan(1 / edge, edge, color="#E4E4E4", lw=0)
+            legend["no difference"] = axes.axhspan(1 / edge, edge, color=BAND, lw=0)
             for x, name in enumerate(others):
                 if found := speedups.get(name):
-                    colour, marker = _VERDICT_STYLES[VERDICTS[found.verdict]]
+                    colour, marker = VERDICT_STYLES[VERDICTS[found.verdict]]
                     axes.plot([x, x], [found.low, found.high], color=colour)
                     (legend[found.verdict],) = axes.plot(x, found.ratio, marker, color=colour, ms=3)
                 else:
@@ -173,12 +142,12 @@ def plot_speed_and_error(result: Comparison, errors: Mapping[str, float]) -> Fig
     """Each variant's arithmetic rate, with its interval, against its error."""
     rows = result.frame[result.frame["variant"].isin(errors)].sort_values("gflops")
     with styled():
-        figure = Figure(figsize=(_WIDTH_INCHES, 4.2), layout="constrained")
+        figure = Figure(figsize=(WIDTH_INCHES, 4.2), layout="constrained")
         axes = figure.add_subplot()
         for row, marker, colour in zip(
             rows.to_dict("records"),
             itertools.cycle("osD^vP"),
-            itertools.cycle((_BLUE, _ORANGE, _GREEN, _RED, _GREY, "#CC79A7")),
+            itertools.cycle((_BLUE, _ORANGE, _GREEN, _RED, GREY, "#CC79A7")),
         ):
             error, work = errors[row["variant"]], row["gflops"] * row["median_us"]
             axes.plot(
@@ -188,7 +157,7 @@ def plot_speed_and_error(result: Comparison, errors: Mapping[str, float]) -> Fig
         if result.ceiling and result.conditions.flops:
             name, allowed_us = result.ceiling
             rate = result.conditions.flops / allowed_us / 1e3
-            axes.axhline(rate, color=_GREY, linestyle="--", lw=1, label=f"ceiling: {name}")
+            axes.axhline(rate, color=GREY, linestyle="--", lw=1, label=f"ceiling: {name}")
         axes.set(xscale="log", xlabel="relative error from float64 (log scale)", ylabel="GFLOPS")
         axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:.0e}"))
         axes.xaxis.set_minor_locator(ticker.NullLocator())
@@ -196,13 +165,11 @@ def plot_speed_and_error(result: Comparison, errors: Mapping[str, float]) -> Fig
         axes.set_ylim(bottom=0)
         axes.grid(color="#EEEEEE")
         figure.legend(loc="outside right upper", reverse=True)
-        figure.supxlabel(
-            f"{result.conditions.device}. Bars are 95% intervals.", size=8, color=_GREY
-        )
+        figure.supxlabel(f"{result.conditions.device}. Bars are 95% intervals.", size=8, color=GREY)
     return figure
 
 
-def _draw_estimate(
+def draw_estimate(
     axes: Axes, line: int, estimate: tuple[float, float, float], style: tuple[str, str]
 ) -> Line2D:
     (centre, low, high), (colour, marker) = estimate, style
@@ -210,14 +177,14 @@ def _draw_estimate(
     return axes.plot(centre, line, marker, color=colour, markersize=5)[0]
 
 
-def _label(axes: Axes, text: str, x: float, line: int) -> None:
+def label(axes: Axes, text: str, x: float, line: int) -> None:
     clear = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
     axes.annotate(
         text, (x, line), (6, 0), textcoords="offset points", va="center", size=8, bbox=clear
     )
 
 
-def _finish_axes(axes: Axes, labels: list[str], reach: list[float], title: str) -> None:
+def finish_axes(axes: Axes, labels: list[str], reach: list[float], title: str) -> None:
     # At least a factor of two, so that a difference of no importance does not look large.
     span = max(max(reach) / min(reach), 2.0)
     left = min(reach) / span**0.07
@@ -237,7 +204,7 @@ def as_svg(figure: Figure) -> bytes:
     svg = io.BytesIO()
     with styled():
         figure.savefig(svg, format="svg", metadata={"Date": None})
-    return svg.getvalue()
+    return re.sub(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]", b" ", svg.getvalue())  # XML forbids them.
 
 
 def svg_address(svg: bytes) -> str:

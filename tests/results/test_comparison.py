@@ -1,5 +1,6 @@
 import dataclasses
 import math
+from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
@@ -97,3 +98,9 @@ def test_a_verdict_is_shown_with_its_caveats():
     assert readable(result.frame).remarks[0] == "warm cache: unchecked"
     assert judge_claim(result, "b", "a", "error")["reason"] == "there is no reference"
     assert "only kernellab's own" in judge_claim(result, "b", "a", "registers")["reason"]
+
+
+@pytest.mark.filterwarnings("ignore:Glyph")
+def test_any_name_stays_text_in_a_figure():
+    svg = as_svg(comparison({"<b>$x$ & 速\x1b": 100, "plain": 200}).plot())
+    assert "<b>$x$ & 速 " in ElementTree.fromstring(svg).itertext()

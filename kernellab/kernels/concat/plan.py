@@ -11,7 +11,7 @@ import numpy as np
 from kernellab._arithmetic import ceil_div
 from kernellab.devices.view import Shape, memory_order
 from kernellab.kernels.concat import strided, tiles
-from kernellab.kernels.concat.launch import (
+from kernellab.kernels.concat.problem import (
     VECTOR,
     Joined,
     Launch,

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from kernellab.devices.base import Device
 from kernellab.devices.operands import Site, is_array, to_numpy
 from kernellab.devices.view import Shape, View, dense_strides, shared_order
-from kernellab.kernels.concat.move import move, target_of
+from kernellab.kernels.concat.run import move, target_of
 from kernellab.kernels.output import Output
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernellab._arithmetic import ceil_div
 from kernellab.devices.view import Shape
-from kernellab.kernels.concat.launch import (
+from kernellab.kernels.concat.problem import (
     Launch,
     Layout,
     Target,

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kernellab._arithmetic import ceil_div
-from kernellab.kernels.concat.launch import VECTOR, Joined, Rows
+from kernellab.kernels.concat.problem import VECTOR, Joined, Rows
 
 _CACHE_LINE = 128
 _SLOTS_WASTED_BY_A_RUN = 8  # About a cache line is lost at the ends of each contiguous run.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernellab._arithmetic import ceil_div
-from kernellab.kernels.concat.launch import (
+from kernellab.kernels.concat.problem import (
     VECTOR,
     Joined,
     Launch,

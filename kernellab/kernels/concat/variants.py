@@ -12,8 +12,8 @@ from kernellab.devices.base import Device, Kernel
 from kernellab.devices.errors import Unavailable
 from kernellab.devices.operands import device_of
 from kernellab.devices.view import View, dense_strides
-from kernellab.kernels.concat.launch import widest_unit
-from kernellab.kernels.concat.move import FOLDER
+from kernellab.kernels.concat.problem import widest_unit
+from kernellab.kernels.concat.run import FOLDER
 
 SOURCE = FOLDER / "stepwise.cl"
 _TABLE_PLACES = {"device memory": 0, "by value": 1, "grid constant": 2}

@@ -10,7 +10,7 @@ import numpy as np
 from kernellab.devices.base import Device
 from kernellab.devices.operands import Site
 from kernellab.devices.view import Shape, View
-from kernellab.kernels.concat.move import aligned, copy
+from kernellab.kernels.concat.run import aligned, copy
 from kernellab.kernels.conv.choice import chosen
 from kernellab.kernels.conv.problem import CHANNELS_LAST, Pair, Problem
 from kernellab.kernels.conv.run import Convolve, tensor_of

@@ -11,7 +11,7 @@ import numpy as np
 from kernellab._arithmetic import ceil_div
 from kernellab.devices.base import Device
 from kernellab.devices.view import View
-from kernellab.kernels.concat.move import copy
+from kernellab.kernels.concat.run import copy
 from kernellab.kernels.conv import tensor_cores, wide_vectors
 from kernellab.kernels.conv.problem import ALIGNMENT, Plan, Problem, Target, Tensor
 from kernellab.kernels.gemm.run import HOPPER_ARGUMENT

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from kernellab._arithmetic import ceil_div
 from kernellab.devices.base import Device, Kernel
 from kernellab.devices.view import Shape, View
-from kernellab.kernels.concat.move import copy
+from kernellab.kernels.concat.run import copy
 from kernellab.kernels.conv import reference
 from kernellab.kernels.conv.run import FOLDER
 from kernellab.measure.closeness import Tolerance
@@ -29,10 +29,6 @@ BLOCKINGS = [
 def blocked(x: Any) -> Any:
     """A (1, C, H, W) NumPy array as NCHWC4: (C / 4, H, W, 4)."""
     return np.ascontiguousarray(x.reshape(-1, 4, *x.shape[2:]).transpose(0, 2, 3, 1))
-
-
-def unblocked(x: Any) -> Any:
-    return x.transpose(0, 3, 1, 2).reshape(1, -1, *x.shape[1:3])
 
 
 class Reproduction:

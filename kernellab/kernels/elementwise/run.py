@@ -12,7 +12,7 @@ from kernellab.devices.base import Device, Kernel
 from kernellab.devices.errors import Unavailable
 from kernellab.devices.operands import Site
 from kernellab.devices.view import Shape, View, shared_order
-from kernellab.kernels.concat.move import aligned
+from kernellab.kernels.concat.run import aligned
 from kernellab.kernels.elementwise import generate
 from kernellab.kernels.elementwise.expressions import argument_type
 from kernellab.kernels.elementwise.graph import ARRAY, MATMUL, Graph

@@ -4,7 +4,6 @@ from typing import Literal, NamedTuple
 
 from kernellab._arithmetic import ceil_div
 
-ITEMSIZES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2, "int8": 1}
 TENSOR_TYPES = ("float16", "bfloat16", "int8")
 ALIGNMENT = 16
 

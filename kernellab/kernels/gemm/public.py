@@ -8,7 +8,7 @@ import numpy as np
 from kernellab.devices.base import Device
 from kernellab.devices.operands import Site
 from kernellab.devices.view import View
-from kernellab.kernels.concat.move import aligned
+from kernellab.kernels.concat.run import aligned
 from kernellab.kernels.gemm.plan import FASTEST
 from kernellab.kernels.gemm.run import multiply
 from kernellab.kernels.output import Output

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernellab.devices.base import Device, Kernel
 from kernellab.devices.view import View
-from kernellab.kernels.concat.move import copy
+from kernellab.kernels.concat.run import copy
 from kernellab.kernels.gemm import cublas
 from kernellab.kernels.gemm.plan import FASTEST, plan
 from kernellab.kernels.gemm.problem import ALIGNMENT, Matrix, Order, Plan, Problem, Target

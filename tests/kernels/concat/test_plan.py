@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernellab.devices.view import dense_strides
-from kernellab.kernels.concat.launch import Layout, Target
 from kernellab.kernels.concat.plan import plan
+from kernellab.kernels.concat.problem import Layout, Target
 
 CUDA, OLD_CUDA = Target(table_words=4083), Target(table_words=500)
 OPENCL, CPU = Target(buffers=True), Target(buffers=True, is_cpu=True)

@@ -1,4 +1,6 @@
-from kernellab.kernels.gemm.problem import ITEMSIZES, Matrix, Problem, Target
+from kernellab.kernels.gemm.problem import Matrix, Problem, Target
+
+ITEMSIZES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2, "int8": 1}
 
 TURING = Target(40, shared_bytes=64 << 10, has_cublas=True)
 AMPERE = Target(108, shared_bytes=99 << 10, instructions=frozenset({"mma.sync"}), has_cublas=True)

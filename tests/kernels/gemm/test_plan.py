@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 import kernellab as kl
 from kernellab.kernels.gemm import portable, tensor_cores
 from kernellab.kernels.gemm.plan import FASTEST, OURS, plan
-from kernellab.kernels.gemm.problem import ITEMSIZES, Target
-from tests.kernels.gemm.problems import AMPERE, HOPPER, TURING, problem
+from kernellab.kernels.gemm.problem import Target
+from tests.kernels.gemm.problems import AMPERE, HOPPER, ITEMSIZES, TURING, problem
 
 sides = st.sampled_from([1, 3, 64, 130, 1000, 4096, 8457, 100_000])
 problems = st.builds(

@@ -7,7 +7,6 @@ import kernellab as kl
 from kernellab.kernels.gemm import peers
 from kernellab.kernels.gemm.cases import Product
 from kernellab.kernels.gemm.data import published_data, quantised, random_data
-from kernellab.kernels.gemm.problem import ITEMSIZES
 from tests.arrays import assert_same_bits, mirror
 from tests.kernels.gemm.matrices import (
     assert_within_bound,
@@ -16,6 +15,7 @@ from tests.kernels.gemm.matrices import (
     layouts,
     matrix,
 )
+from tests.kernels.gemm.problems import ITEMSIZES
 
 
 def product(device, a, b, **options):

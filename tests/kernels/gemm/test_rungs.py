@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 import kernellab as kl
 from kernellab.kernels.gemm import portable, run, tensor_cores
 from kernellab.kernels.gemm.plan import RUNGS
-from kernellab.kernels.gemm.problem import ITEMSIZES, TENSOR_TYPES
+from kernellab.kernels.gemm.problem import TENSOR_TYPES
 from kernellab.kernels.gemm.variants import rung
 from tests.kernels.gemm.matrices import check_product, laid_out, layouts, matrix
+from tests.kernels.gemm.problems import ITEMSIZES
 
 CASES = [
     *((name, dtype) for name in portable.RUNGS for dtype in ITEMSIZES),

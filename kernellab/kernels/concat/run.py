@@ -10,8 +10,8 @@ import numpy as np
 
 from kernellab.devices.base import Device
 from kernellab.devices.view import View, memory_order
-from kernellab.kernels.concat.launch import VECTOR, Launch, Layout, Target
 from kernellab.kernels.concat.plan import plan
+from kernellab.kernels.concat.problem import VECTOR, Launch, Layout, Target
 
 FOLDER = Path(__file__).parent
 _OTHER_PARAMETER_BYTES = 96

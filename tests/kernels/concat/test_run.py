@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernellab.kernels.concat.move import move, target_of
+from kernellab.kernels.concat.run import move, target_of
 from tests.arrays import assert_same_bits, mirror_view, random_bits, root_of
 
 both_ways = pytest.mark.parametrize("split", [False, True], ids=["concat", "split"])

@@ -115,14 +115,15 @@ def run(
     from kernellab.suite.jobs import on_this_machine
     from kernellab.suite.notebooks import UsageError
     from kernellab.suite.parameters import read_file
+    from kernellab.suite.slurm_request import Request, on_a_cluster
 
     with _bad_usage_on(UsageError), contextlib.ExitStack() as stack:
         given = (read_file(file) if file else {}) | dict(pairs)
         options = {"size": size, "case_file": cases and str(cases)}
         given |= {name: value for name, value in options.items() if value}
-        request = scheduler.Request(**cluster)
+        request = Request(**cluster)
         if slurm:
-            runs = scheduler.on_a_cluster(names, given, device, request)
+            runs = on_a_cluster(names, given, device, request)
         elif stray := [name for name, value in cluster.items() if value]:
             raise UsageError(f"--{stray[0]} needs --slurm")
         else:
@@ -141,7 +142,7 @@ def run(
         try:
             tasks = suite.unfinished(dict(zip(folders, runs.values(), strict=True)), timeout)
             if slurm:
-                scheduler.submit_and_wait(tasks, request, lambda line: click.echo(line, err=True))
+                scheduler.submit_and_wait(tasks, request, _say)
             else:
                 suite.run(tasks)
         except (KeyboardInterrupt, OSError) as error:
@@ -205,6 +206,11 @@ def new(name: Path) -> None:
     with _bad_usage_on(UsageError):
         notebook, kernels = create(name)
     click.echo(f"Wrote {notebook} and {kernels}. Next: kernellab run {shlex.quote(str(notebook))}")
+
+
+def _say(line: str) -> None:
+    with contextlib.suppress(OSError):  # A closed terminal is no reason to stop waiting.
+        click.echo(line, err=True)
 
 
 def _report(folders: Sequence[Path], page_of_several: Path) -> int:

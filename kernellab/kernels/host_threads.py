@@ -29,7 +29,9 @@ def in_slices(function: Callable[..., Any]) -> Callable[..., NDArray[Any]]:
         operands = np.broadcast_arrays(*arrays)
         if operands[0].size <= _SLICE_ELEMENTS:
             return np.asarray(function(*arrays))
-        result = np.empty(operands[0].shape, function(*(x[:0] for x in operands)).dtype)
+        dtypes = [*(x.dtype for x in arrays), function(*(x[:0] for x in operands)).dtype]
+        # In the memory order that NumPy would give it.
+        result = np.nditer([*arrays, None], op_dtypes=dtypes).operands[-1]
 
         def fill(_: int, index: Any) -> None:
             result[index] = function(*(x[index] for x in operands))

@@ -96,7 +96,9 @@ def _widened(values: NDArray[Any]) -> NDArray[Any]:
 
 def _typical_size(expected: NDArray[Any]) -> float:
     # A median, so that a few huge values do not excuse errors in all the others.
-    sizes = np.abs(_widened(expected[:: 1 + expected.size // _CHUNK]))
+    if expected.size > _CHUNK:  # At random, since a stride could land on one column.
+        expected = expected[np.random.default_rng(0).integers(expected.size, size=_CHUNK // 4)]
+    sizes = np.abs(_widened(expected))
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
     return float(np.median(sizes)) if sizes.size else 0.0
 

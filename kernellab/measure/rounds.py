@@ -94,8 +94,9 @@ def run_rounds(
             if not contenders or time.perf_counter() > deadline:
                 break
             if all(entry.is_settled(band) for entry in contenders):
-                return Outcome("interval narrow enough", clocks)
-    return Outcome("budget spent", clocks)
+                break
+    is_settled = all(entry.is_ceiling or entry.is_settled(band) for entry in entries)
+    return Outcome("interval narrow enough" if is_settled else "budget spent", clocks)
 
 
 def sample_alone(

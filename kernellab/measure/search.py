@@ -120,8 +120,10 @@ class Search:
                 entry = Entry.of(name, candidate(), self._device)
             except Exception as error:
                 entry = Entry(name, lambda: None, [], error=error)
-            is_elsewhere = self._record.trials[name].reason == ELSEWHERE
-            entries.append(replace(entry, metrics=[CALL] if is_elsewhere else entry.metrics[-1:]))
+            may_be_elsewhere = bool(self._record.trials[name].reason)  # Or dropped, so not asked.
+            entries.append(
+                replace(entry, metrics=[CALL] if may_be_elsewhere else entry.metrics[-1:])
+            )
         while not any(entry.error for entry in entries):
             band = HOST_BAND if self._device.info.is_cpu else GPU_BAND
             options = {"band": band, "budget": _FINAL_SECONDS}

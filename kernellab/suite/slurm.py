@@ -4,7 +4,6 @@ import contextlib
 import getpass
 import hashlib
 import importlib.util
-import itertools
 import os
 import re
 import shlex
@@ -13,18 +12,19 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from kernellab.devices import discovery
 from kernellab.results import folder
 from kernellab.suite import resume, run
 from kernellab.suite.execute import Task
-from kernellab.suite.jobs import Runs, jobs_of
+from kernellab.suite.jobs import Job
 from kernellab.suite.kernel_process import processes_for
 from kernellab.suite.notebooks import UsageError
+from kernellab.suite.slurm_request import Request, overriding_variables
 
 LOGS = "slurm"
-_TIME = re.compile(r"(\d+-)?\d+(:\d\d?){0,2}")
 _FIRST_POLL_S, _LONGEST_POLL_S = 1.0, 30.0
 _ENDINGS = {
     "COMPLETED": "ended before the notebook did",
@@ -41,56 +41,10 @@ _ENDINGS = {
 Say = Callable[[str], None]
 
 
-class Request(NamedTuple):
-    """The command's options for Slurm."""
-
-    partition: str | None
-    gpu: Sequence[str]
-    constraint: Sequence[str]
-    time: str | None
-    sbatch: Sequence[str]
-    """As NAME=VALUE or NAME."""
-
-    def shared_options(self) -> dict[str, Any]:
-        """Those that a resumed run may change."""
-        if self.time and not _TIME.fullmatch(self.time):
-            raise UsageError(f"--time must be like 30 (minutes) or 1:30:00, not {self.time!r}")
-        options: dict[str, Any] = {"time": self.time or "30", "no-requeue": True}
-        options |= {"partition": self.partition} if self.partition else {}
-        for text in self.sbatch:
-            if not (match := re.fullmatch(r"-*([a-z][\w-]*)(?:=(.+))?", text.strip())):
-                raise UsageError(f"--sbatch takes NAME=VALUE, such as account=lab, not {text!r}")
-            if (name := match[1].replace("_", "-")) in ("job-name", "output", "error", "array"):
-                raise UsageError(f"kernellab sets sbatch's {name} itself")
-            options[name] = match[2] or True
-        return options
-
-
 class _Queued(NamedTuple):
     id: str
     state: str
     reason: str
-
-
-def on_a_cluster(
-    names: Sequence[str], given: Mapping[str, Any], devices: Sequence[str], request: Request
-) -> Runs:
-    """A kind of device is a GPU type, a constraint and a device id. This machine needs none."""
-    request.shared_options()
-    for device in devices:
-        if not re.fullmatch(r"(cuda|opencl)(:\d+)?", device.strip().lower()):
-            raise UsageError(f"with --slurm, --device must be like cuda or opencl, not {device!r}")
-    choices = {"gpu": request.gpu or ["any"], "constraint": request.constraint, "device": devices}
-    choices = {name: list(dict.fromkeys(each)) for name, each in choices.items() if each}
-    runs: Runs = {}
-    for values in itertools.product(*choices.values()):
-        node = dict(zip(choices, values, strict=True))
-        varied = "-".join(value for name, value in node.items() if len(choices[name]) > 1)
-        if (name := re.sub(r"[^\w-]+", "-", varied)) in runs:
-            raise UsageError(f"two kinds of device would share the folder {name}")
-        share = {**given, "device": node["device"]} if devices else given
-        runs[name] = [job._replace(node=node) for job in jobs_of(names, share)]
-    return runs
 
 
 def require_slurm() -> None:
@@ -107,18 +61,28 @@ def submit_and_wait(tasks: Sequence[Task], request: Request, say: Say) -> None:
         raise UsageError(f"Slurm cannot write its log under {odd[0]}, for its % or \\")
     named, queue = {_job_name(task): task for task in tasks}, _queue()
     ids = {n: queue[n].id for n in named.keys() & queue.keys() if queue[n].state not in _ENDINGS}
+    for name, job_id in ids.items():
+        if _execution(named[name]).get("fingerprint") != named[name].fingerprint:
+            raise UsageError(f"job {job_id} of another run writes to {named[name].out}; scancel it")
+        say(f"{_label(named[name])}: job {job_id} is still queued, and keeps its options")
     # Not one that has finished since the caller looked.
     fresh = [t for name, t in named.items() if name not in ids and not _has_finished(t)]
     run.clear(fresh)
     try:
         for task in fresh:
-            ids[_job_name(task)] = _submit(task, request)
+            if job_id := _submit(task, request, say):
+                ids[_job_name(task)] = job_id
         _wait(ids, named, say)
-    except BaseException:
+    except KeyboardInterrupt:
+        for name in named:  # By name, since sbatch may not have told the last one's id.
+            _ask("scancel", f"--name={name}")
         for name, job_id in ids.items():
-            subprocess.run(["scancel", job_id], check=False, capture_output=True)
             _note_ending(named[name], job_id, "CANCELLED")
         raise
+
+
+def _label(task: Task) -> str:
+    return f"{task.out.parent.name}/{task.out.name}"
 
 
 def _job_name(task: Task) -> str:
@@ -126,20 +90,12 @@ def _job_name(task: Task) -> str:
     return f"kernellab-{re.sub(r'[^A-Za-z0-9]+', '-', task.out.name)[:20]}-{digest}"
 
 
-def _submit(task: Task, request: Request) -> str:
+def _submit(task: Task, request: Request, say: Say) -> str:
+    """Gives the job's id, or nothing if Slurm refuses it. The others go on."""
     import submitit
+    from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-    options: dict[str, Any] = {}
-    if (gpu := task.job.node["gpu"]).lower() == "none":
-        options["exclusive"] = True  # The CPU is the device, and neighbours would disturb it.
-    else:
-        options["gres"] = "gpu:1" if gpu.lower() == "any" else f"gpu:{gpu}:1"
-        options |= {"cpus-per-task": 4, "mem": "16G"}
-    if constraint := task.job.node.get("constraint"):
-        options["constraint"] = constraint
-    options |= request.shared_options()
-    if "mem-per-cpu" in options or "mem-per-gpu" in options:
-        options.pop("mem", None)
+    options = request.options_for(task.job.node)
     # With exec, what kills the job's script kills the notebook too.
     executor = submitit.SlurmExecutor(task.out / LOGS, python=f"exec {shlex.quote(sys.executable)}")
     # With no srun, submitit's early warning and requeueing stay out: the time limit is the user's.
@@ -151,11 +107,24 @@ def _submit(task: Task, request: Request) -> str:
         additional_parameters={name.replace("-", "_"): value for name, value in options.items()},
     )
     try:
-        return str(executor.submit(_on_the_node, task).job_id)
-    except submitit.core.utils.FailedJobError as error:
-        cause = " ".join(str(error).split())
-        hint = " On a cluster with no GPUs, add --gpu none." if "gres" in cause.lower() else ""
-        raise OSError(f"Slurm refused {task.out.name}: {cause.rstrip('.')}.{hint}") from None
+        with _without_variables(overriding_variables(options)):
+            return str(executor.submit(_on_the_node, task).job_id)
+    except (FailedJobError, FailedSubmissionError) as error:
+        refusal = f"Slurm refused it: {' '.join(str(error).split())}"
+    if options.get("gres") == "gpu:1" and "Invalid generic resource" in refusal:
+        refusal += ". On a cluster with no GPUs, add --gpu none"
+    task.record(refusal)
+    say(f"{_label(task)}: {refusal}")
+    return ""
+
+
+@contextlib.contextmanager
+def _without_variables(names: Collection[str]) -> Iterator[None]:
+    hidden = {name: os.environ.pop(name) for name in names if name in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
 def _on_the_node(task: Task) -> None:
@@ -163,7 +132,7 @@ def _on_the_node(task: Task) -> None:
     try:
         if changed := resume.differences(task.fingerprint, resume.fingerprint(task.job)):
             raise UsageError(f"{changed} changed while the job was queued")
-        task = task._replace(job=task.job.on_its_device())
+        task = task._replace(job=_on_the_device_asked_for(task.job))
     except (UsageError, OSError) as error:
         task.record(str(error), seconds=0)
         return
@@ -171,11 +140,34 @@ def _on_the_node(task: Task) -> None:
         run.in_its_turn(task, process)
 
 
+def _on_the_device_asked_for(job: Job) -> Job:
+    """The node's best device may be its CPU where a GPU was meant, or the other way round."""
+    wanted = str((job.notebook.defaults | job.parameters).get("device") or "")
+    if "device" not in job.notebook.defaults or ":" in wanted:
+        return job.on_its_device()
+    wants_cpu = job.node["gpu"] == "none"
+    findings = [found for found in discovery.survey() if found.id.startswith(wanted)]
+    for found in findings:
+        if found.device and found.device.info.is_cpu == wants_cpu:
+            return job._replace(parameters=job.parameters | {"device": found.id}).on_its_device()
+    problems = "".join(f"; {found.id}: {found.problem}" for found in findings if found.problem)
+    raise UsageError(
+        f"the node has no {'CPU runtime' if wants_cpu else 'GPU'} that works{problems}"
+    )
+
+
+def _ask(program: str, *options: str) -> subprocess.CompletedProcess[str]:
+    """About this user's jobs, without the filters that their shell may set."""
+    env = {k: v for k, v in os.environ.items() if not k.startswith(f"{program.upper()}_")}
+    command = [program, f"--user={getpass.getuser()}", *options]
+    return subprocess.run(command, capture_output=True, errors="replace", env=env, check=False)
+
+
 def _queue() -> dict[str, _Queued]:
     """The newest job of each name. submitit would ask sacct, which not every cluster has."""
-    command = ["squeue", "--all", "--noheader", "--states=all", "--sort=i"]
-    command += [f"--user={getpass.getuser()}", "--format=%i|%T|%r|%j"]
-    answer = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    answer = _ask(
+        "squeue", "--all", "--noheader", "--states=all", "--sort=i", "--format=%i|%T|%r|%j"
+    )
     if answer.returncode:
         raise OSError(f"squeue failed: {' '.join(answer.stderr.split())}")
     rows = (line.split("|", 3) for line in answer.stdout.splitlines())
@@ -203,7 +195,7 @@ def _wait(ids: dict[str, str], tasks: Mapping[str, Task], say: Say) -> None:
                 news = _note_ending(task, job_id, job.state) or "finished"
             if said.get(name) != news and job.state != "COMPLETING":
                 said[name], pause_s = news, _FIRST_POLL_S
-                say(f"{task.out.parent.name}/{task.out.name}: {news}")
+                say(f"{_label(task)}: {news}")
 
 
 def _note_ending(task: Task, job_id: str, state: str) -> str:

@@ -17,6 +17,11 @@ def test_slices_give_the_whole_answer(shapes):
     np.testing.assert_array_equal(in_slices(function)(a, b), function(a, b), strict=True)
 
 
+def test_slices_keep_the_memory_order():
+    x = np.ones((1024, 1024), np.float32).T
+    assert in_slices(np.add)(x, x).strides == (x + x).strides
+
+
 def test_random_operands_are_seeded_and_no_slice_repeats_another():
     (a, b), (again, _) = random_data(2048, 1024, 1024, 7), random_data(2048, 8, 1024, 7)
     assert np.array_equal(a, again) and -1 <= a.min() < a.max() < 1

@@ -263,3 +263,12 @@ def test_an_answer_that_is_an_input_does_not_follow_it(device):
     variants = {"spoils": spoils, "same": lambda x: x}
     rows = kl.compare(variants, (x,), reference=kl.Variant(lambda x: x), budget=0).rows
     assert (rows["spoils"].status, rows["same"].status) == ("wrong", "ok")
+
+
+@pytest.mark.parametrize("rows", [1000, 400_000, 1 << 19])
+def test_one_huge_column_excuses_no_error_in_the_others(rows):
+    x = np.random.default_rng(0).uniform(1, 2, (rows, 4)).astype(np.float32) * np.float32(
+        [1e7, 1, 1, 1]
+    )
+    variants = {"zeroes": lambda x: x * np.float32([1, 0, 0, 0])}
+    assert kl.compare(variants, (x,), reference=lambda x: x).rows["zeroes"].status == "wrong"

@@ -2,11 +2,17 @@
 
 import json
 import signal
+from types import SimpleNamespace
 
 import pandas as pd
 import psutil
 import pytest
 
+import kernellab as kl
+from kernellab.devices import discovery
+from kernellab.suite.notebooks import UsageError
+from kernellab.suite.slurm import _on_the_device_asked_for
+from kernellab.suite.slurm_request import Request, on_a_cluster
 from tests.suite import cluster
 from tests.suite.cluster import output, until
 from tests.suite.commands import MEASURE, cli, finished, notebook, started
@@ -20,6 +26,7 @@ with open('starts', 'a') as starts:
 while pathlib.Path('hold').exists():
     time.sleep(0.1)
 """
+SHELL = {"SBATCH_GRES": "gpu:old:1", "SBATCH_TIMELIMIT": "3", "SQUEUE_PARTITION": "closed"}
 NO_DEVICE = {"OCL_ICD_VENDORS": "/nonexistent", "CUDA_VISIBLE_DEVICES": ""}
 
 
@@ -56,8 +63,9 @@ def test_a_job_for_each_experiment_and_kind_of_device(slurm, tmp_path):
     asked += "['scontrol', 'show', 'job', os.environ['SLURM_JOB_ID']], stdout=file)"
     options = ["--slurm", "--gpu", "old", "--gpu", "new", "--constraint", "fast", "--time", "9"]
     options += ["--partition", "main", "--sbatch", "comment=it's mine", "--out", "run"]
+    options += ["--device", kl.device().id]  # The GPUs are only counts.
     mine = notebook(tmp_path / "mine.ipynb", asked)
-    done = cli("run", mine, "calibration", "-p", "trials", "1", *options, cwd=tmp_path)
+    done = cli("run", mine, "calibration", "-p", "trials", "1", *options, cwd=tmp_path, **SHELL)
     assert done.returncode == 0, done.stderr
     for kind in ("old", "new"):
         job = (tmp_path / "run" / kind / "mine/job").read_text()
@@ -111,8 +119,13 @@ def test_jobs_outlive_a_killed_command_and_are_not_submitted_twice(slurm, tmp_pa
     arguments, process, job = held_run(tmp_path)
     process.kill()
     finished(process)
+    (tmp_path / "my run").rename(tmp_path / "moved")
+    done = cli(*arguments, cwd=tmp_path)
+    assert done.returncode == 2 and "of another run writes to" in done.stderr
+    (tmp_path / "moved").rename(tmp_path / "my run")
+
     process = started("-m", "kernellab", *arguments, "--resume", cwd=tmp_path)
-    assert f"job {job} is running" in process.stderr.readline()
+    assert any(f"job {job} is running" in line for line in iter(process.stderr.readline, ""))
     (tmp_path / "hold").unlink()
     assert finished(process).returncode == 0
     assert starts(tmp_path) == [job]
@@ -135,14 +148,44 @@ def test_a_notebook_edited_in_the_queue_is_not_run(slurm, tmp_path):
     ("options", "words"),
     [
         (["--partition", "absent"], "invalid partition"),
-        (["--gpu", "absent"], "Slurm refused concat"),
+        (["--gpu", "absent"], "Slurm refused it"),
         (["--device", "opencl:9"], "device opencl:9 is not usable"),
+        (["--gpu", "new"], "the node has no GPU that works"),
     ],
 )
 def test_what_the_cluster_lacks_is_named(slurm, tmp_path, options, words):
-    done = cli("run", "concat", "--slurm", *options, "--out", "run", cwd=tmp_path)
+    done = cli("run", "concat", "--slurm", *options, "--out", "run", cwd=tmp_path, **NO_DEVICE)
     assert done.returncode == 1 and words in done.stderr, done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.slurm
+def test_one_refusal_leaves_the_other_jobs_alone(slurm, tmp_path):
+    options = ["--slurm", "--gpu", "old", "--gpu", "absent", "--sbatch", "cpus-per-gpu=2"]
+    done = cli(
+        "run", notebook(tmp_path / "mine.ipynb", "1"), *options, "--out", "run", cwd=tmp_path
+    )
+    assert done.returncode == 1 and errors(tmp_path / "run/old") == {"mine": ""}
+    assert errors(tmp_path / "run/absent")["mine"].startswith("Slurm refused it")
+
+
+@pytest.mark.parametrize(("gpu", "chosen"), [("any", "opencl:1"), ("none", "opencl:2")])
+def test_a_job_measures_the_kind_of_device_that_it_asked_for(monkeypatch, gpu, chosen):
+    devices = {
+        name: SimpleNamespace(id=name, info=SimpleNamespace(is_cpu=is_cpu))
+        for name, is_cpu in (("cuda:0", False), ("opencl:1", False), ("opencl:2", True))
+    }
+    monkeypatch.setattr(discovery, "device", devices.__getitem__)
+    monkeypatch.setattr(
+        discovery, "survey", lambda: [discovery.Finding(*d) for d in devices.items()]
+    )
+    ((job,),) = on_a_cluster(
+        ["fusion"], {}, ["opencl"], Request(None, [gpu], [], None, [])
+    ).values()
+    assert _on_the_device_asked_for(job).parameters["device"] == chosen
+    del devices[chosen]
+    with pytest.raises(UsageError, match="the node has no"):
+        _on_the_device_asked_for(job)
 
 
 def test_the_submitting_machine_needs_no_device(tmp_path):
@@ -161,8 +204,9 @@ def test_the_submitting_machine_needs_no_device(tmp_path):
         (["--slurm", "--time", "1h"], "--time must be like"),
         (["--slurm", "--device", "all"], "--device must be like cuda"),
         (["--slurm", "--sbatch", "a b"], "--sbatch takes NAME=VALUE"),
-        (["--slurm", "--sbatch", "--job-name=x"], "sets sbatch's job-name itself"),
+        (["--slurm", "--sbatch", "--job-name=x"], "cannot set job-name"),
         (["--slurm", "--constraint", "a&b", "--constraint", "a|b"], "would share the folder a-b"),
+        (["--slurm", "--gpu", "a100", "--sbatch", "gpus=1"], "both choose the GPU"),
         (["--slurm"], "--slurm needs"),
     ],
 )

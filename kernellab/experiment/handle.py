@@ -31,7 +31,7 @@ from kernellab.results.ratio_plots import plot_claims, plot_standings
 
 RUNNERS_DEVICE = "KERNELLAB_RUNNERS_DEVICE"
 """Set by the runner, which has that device open too and is no stranger on it."""
-_BUDGET_SECONDS = 0.35
+_BUDGET_SECONDS = 0.25
 
 
 class Experiment:

@@ -18,6 +18,8 @@ def each_slice(shape: tuple[int, ...], work: Callable[[int, Any], None]) -> None
     step = max(_SLICE_ELEMENTS * shape[axis] // max(math.prod(shape), 1), 1)
     starts = range(0, shape[axis], step)
     indices = [(*[slice(None)] * axis, slice(start, start + step)) for start in starts]
+    if len(indices) == 1:
+        return work(0, indices[0])
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(work, range(len(indices)), indices))
 

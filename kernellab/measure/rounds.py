@@ -137,7 +137,8 @@ def _warm_up(timer: Timer, entry: Entry, cold: bool) -> None:
             entry.enqueue_us = min(timer.enqueue_us(entry.work) for _ in range(2))
     for metric in list(entry.metrics):
         _sample(timer, entry, metric, cold)
-    entry.repeats = 3 if entry.spent_s < _CHEAP_SAMPLE_S * len(entry.metrics) else 1
+    is_cheap = entry.spent_s < _CHEAP_SAMPLE_S * len(entry.metrics)
+    entry.repeats = 3 if is_cheap and not entry.is_ceiling else 1
     entry.spent_s = 0.0
 
 

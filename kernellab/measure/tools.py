@@ -42,7 +42,7 @@ def largest_error(
     if not device.info.has_float64 or not set(types.values()) <= _FLOATS:
         return None
     count, threads = actual.nbytes // actual.dtype.itemsize, group_size(device)
-    groups = min(ceil_div(count, threads), 8 * device.info.compute_units)
+    groups = min(ceil_div(count, threads), 2 * device.info.compute_units)
     errors = device.empty((2, groups * threads), np.float64)
     arguments = (*device.pointer(actual), *device.pointer(expected), np.uint64(count))
     kernel = device.kernel(HARNESS.with_name("closeness.cl"), "largest_error", **types)

@@ -53,7 +53,7 @@ def band_for(metric: str, band: float) -> float:
 def median_interval(
     values: Sequence[float], seed: int, tick: float = 0.0
 ) -> tuple[float, float, float]:
-    return _bootstrap((values,), np.median, seed, tick)
+    return _bootstrap((values,), _median, seed, tick)
 
 
 def speedup(
@@ -69,10 +69,16 @@ def speedup(
     """From each side's time in the same rounds. Rounds are resampled whole, so drift cancels."""
 
     def ratio(ours: Any, theirs: Any, axis: int = -1) -> Any:
-        return np.median(theirs, axis=axis) / np.median(ours, axis=axis)
+        return _median(theirs, axis) / _median(ours, axis)
 
     estimate = _bootstrap((variant, over), ratio, seed, tick, among)
     return Speedup(*estimate, band_for(metric, band), metric)
+
+
+def _median(values: Any, axis: int = -1) -> Any:
+    """For many short rows, sorting is several times quicker than `np.median`."""
+    ordered, count = np.sort(values, axis), values.shape[axis]
+    return (ordered.take((count - 1) // 2, axis) + ordered.take(count // 2, axis)) / 2
 
 
 def _bootstrap(

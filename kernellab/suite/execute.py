@@ -1,6 +1,7 @@
 """Run one notebook under papermill, in this interpreter's environment."""
 
 import contextlib
+import functools
 import io
 import json
 import logging
@@ -110,12 +111,18 @@ def _papermill(
             stdout_file=_Lines(on_line),
             execution_timeout=task.timeout,
             km=process,
+            request_save_on_cell_execute=False,
             on_cell_executed=lambda **_: on_cell(),
         )
+
+
+@functools.cache
+def _exporter() -> HTMLExporter:
+    return HTMLExporter()
 
 
 def _as_page(executed: Path, title: str) -> str:
     """Without scripts, since nbconvert's come from the internet and the page must open offline."""
     resources = {"metadata": {"name": title}}
-    page, _ = HTMLExporter().from_notebook_node(nbformat.read(executed, as_version=4), resources)
+    page, _ = _exporter().from_notebook_node(nbformat.read(executed, as_version=4), resources)
     return _SCRIPTS.sub("", page)

@@ -10,8 +10,8 @@ from kernellab.devices.view import Shape
 from kernellab.kernels.conv import peers
 from kernellab.kernels.conv.problem import CHANNELS_LAST
 from kernellab.kernels.conv.public import conv2d
-from kernellab.kernels.elementwise.cases import random_floats
 from kernellab.kernels.gemm.peers import peak_gflops
+from kernellab.kernels.random_bits import random_floats
 from kernellab.kernels.shapes import shapes_of
 from kernellab.measure.variant import Variant
 

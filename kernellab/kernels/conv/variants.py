@@ -31,6 +31,13 @@ def blocked(x: Any) -> Any:
     return np.ascontiguousarray(x.reshape(-1, 4, *x.shape[2:]).transpose(0, 2, 3, 1))
 
 
+@functools.lru_cache(maxsize=4)
+def _data_and_answer(shape: Shape, filters: int, dtype: str, seed: int) -> tuple[list[Any], Any]:
+    rng, shapes = np.random.default_rng(seed), (shape, (filters, shape[1], 3, 3), (filters,))
+    host = [rng.uniform(-0.5, 0.5, each).astype(dtype) for each in shapes]
+    return host, reference.conv2d(*host, padding=(1, 1))
+
+
 class Reproduction:
     """One layer with its seeded data, uniform in [-0.5, 0.5), and its answer in float64."""
 
@@ -46,10 +53,7 @@ class Reproduction:
                 f"it reads float16 or float32 from buffers or images, not {dtype} from {reads}"
             )
         self.device, self.dtype, self.reads = device, np.dtype(dtype), reads
-        rng = np.random.default_rng(seed)
-        shapes = shape, (filters, shape[1], 3, 3), (filters,)
-        self.host = [rng.uniform(-0.5, 0.5, each).astype(dtype) for each in shapes]
-        self.exact: NDArray[Any] = reference.conv2d(*self.host, padding=(1, 1))
+        self.host, self.exact = _data_and_answer(tuple(shape), filters, dtype, seed)
         self.flops = self.exact.size * (2 * shape[1] * 9 + 1)
         self._image = (
             device.image((shape[1] // 4, *shape[2:]), self.dtype) if reads == "images" else None

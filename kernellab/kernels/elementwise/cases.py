@@ -1,17 +1,13 @@
 """The functions and inputs of the elementwise and fusion experiments."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
 
-from kernellab._arithmetic import ceil_div
 from kernellab.devices.base import Device
-from kernellab.devices.view import Shape
 from kernellab.kernels.elementwise.public import relu
+from kernellab.kernels.random_bits import random_floats
 from kernellab.kernels.shapes import shapes_of
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -21,16 +17,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "relu(a*b+c)": lambda a, b, c: relu(a * b + c),
     "casts": lambda a, b: relu(a + b.astype(np.float16)).astype(np.float32),
 }
-
-
-def random_floats(shape: Shape, dtype: DTypeLike, rng: np.random.Generator) -> NDArray[Any]:
-    """Of either sign, from 1/8 to 2. Made from random bits, which is many times quicker."""
-    dtype, count = np.dtype(dtype), math.prod(shape)
-    raw = rng.bit_generator.random_raw(ceil_div(count * dtype.itemsize, 8))
-    bits = raw.view(f"u{dtype.itemsize}")[:count]
-    bits &= 1 << 8 * dtype.itemsize - 1 | (4 << ml_dtypes.finfo(dtype).nmant) - 1
-    bits |= np.array(0.125, dtype).view(bits.dtype)
-    return bits.view(dtype).reshape(shape)
 
 
 def random_inputs(device: Device, shapes: str, dtypes: str, seed: int) -> list[Any]:

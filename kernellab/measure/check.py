@@ -97,8 +97,9 @@ class Checker:
             # Not the first call, so a variant that works only once is caught too.
             for poison in self._poisons:
                 self._poison(outputs, poison)
-                earlier = returned if self._has_reference and not gets_out else None
-                with self._poisoned_results(earlier, inputs, poison):
+                earlier = self._to_poison(None if gets_out else returned, inputs)
+                returned = results = None  # Their memory is free for the next call.
+                with self._poisoned_results(earlier, poison):
                     with (
                         self._device.poisoned_allocations(poison, _GUARD_BYTES) as guards,
                         self._device.logged_launches() as launches,
@@ -205,10 +206,13 @@ class Checker:
             else:
                 block.fill(poison)
 
-    @contextlib.contextmanager
-    def _poisoned_results(self, returned: Any, inputs: Inputs, poison: int) -> Iterator[None]:
+    def _to_poison(self, returned: Any, inputs: Inputs) -> list[Any]:
         """A variant may return a buffer that it keeps, in which another left the right answer."""
-        arrays = [array for _, array in arrays_in(returned, "") if self._may_poison(array, inputs)]
+        arrays = arrays_in(returned if self._has_reference else None, "")
+        return [array for _, array in arrays if self._may_poison(array, inputs)]
+
+    @contextlib.contextmanager
+    def _poisoned_results(self, arrays: list[Any], poison: int) -> Iterator[None]:
         saved = Inputs(self._device, tuple(arrays))
         try:
             for array in arrays:

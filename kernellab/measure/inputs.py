@@ -105,8 +105,8 @@ class Inputs:
                 self._device.copy(span, saved)
                 changed.append(name)
         for name, (host, copy) in self._on_host.items():
-            if not same_bits(host, before := to_numpy(copy)):
-                np.copyto(host, before)
+            if not same_bits(host, to_numpy(copy)):
+                np.copyto(host, to_numpy(copy))
                 changed.append(name)
         for name, (container, items) in self._containers.items():
             if _identities(container) != _identities(items):

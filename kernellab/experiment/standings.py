@@ -45,7 +45,9 @@ def standings(
             line["ratio"] += ", by call"
         if (target := targets.get(case)) and target.floor:
             line |= _marks(target, speedup.ratio, row.get("share", 0))
-    return pd.DataFrame(lines).fillna("")
+    table = pd.DataFrame(lines).fillna("")
+    # The ratio comes second, where a narrow screen still shows it.
+    return table[sorted(table, key=lambda column: column not in ("case", "ratio"))]
 
 
 def details(results: Mapping[str, Comparison]) -> pd.DataFrame:

@@ -57,7 +57,7 @@ def test_no_file_tells_where_it_was_made(run):
 
 def test_the_page_opens_on_the_claims_and_loads_nothing(run):
     page = (run / "index.html").read_text()
-    assert page.index('class="claims"') < page.index("<figure")
+    assert page.index('class="claims here"') < page.index("<figure")
     assert "1.79×" in page and "645.28 → 360 µs" in page and 'verdict holds">holds' in page
     assert {source[:5] for source in re.findall(r'src="([^"]*)"', page)} == {"data:"}
     assert "<script" not in page

@@ -1,0 +1,46 @@
+"""reports/h100 was written in format 1, which every later release must read whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from tests.suite.commands import cli
+
+REFERENCE = Path(__file__).parents[2] / "reports" / "h100"
+NO_DEVICE = {"OCL_ICD_VENDORS": "/nonexistent", "CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.fixture
+def copy(tmp_path):
+    shutil.copytree(REFERENCE, tmp_path / "copy")
+    return tmp_path / "copy"
+
+
+def test_report_gives_back_every_row_and_figure(copy):
+    for path in copy.glob("*.*"):
+        path.unlink()
+    done = cli("report", copy, cwd=copy, **NO_DEVICE)
+    assert done.returncode == 0, done.stderr
+    for name in ("results.csv", "claims.csv"):
+        stored = pd.read_csv(REFERENCE / name)
+        pd.testing.assert_frame_equal(pd.read_csv(copy / name)[stored.columns], stored)
+    stored, again = (json.loads((run / "run.json").read_text()) for run in (REFERENCE, copy))
+    assert stored["format"] == 1 and stored.items() <= again.items()
+    figures = len(list(REFERENCE.glob("*/figures/*.svg")))
+    assert (copy / "index.html").read_text().count("<figure>") == figures > 0
+
+
+def test_diff_finds_only_what_changed(copy):
+    assert cli("diff", REFERENCE, copy, cwd=copy, **NO_DEVICE).returncode == 0
+    rows = pd.read_csv(copy / "concat/results.csv")
+    times = [name for name in rows if name.endswith("_us") or name.startswith("yardsticks")]
+    rows.loc[(rows.case == "odd") & (rows.variant == "kl.concat"), times] *= 1.2
+    rows.to_csv(copy / "concat/results.csv", index=False)
+    done = cli("diff", REFERENCE, copy, cwd=copy, **NO_DEVICE)
+    assert done.returncode == 1
+    assert [line for line in done.stdout.splitlines() if line.startswith("Regression")] == [
+        "Regression: concat, odd, kl.concat takes 1.20 times as long"
+    ]

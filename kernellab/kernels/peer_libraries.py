@@ -6,7 +6,7 @@ from typing import Any
 
 from kernellab.devices.base import Device
 from kernellab.devices.errors import Unavailable
-from kernellab.measure.variant import Variant
+from kernellab.measure.variant import MissingVariant, Variant
 
 Call = Callable[..., Any]
 _MOST_FOR_NUMPY_BESIDE_A_GPU = 2**23  # Elements. Beyond, it would take most of the run's time.
@@ -16,7 +16,7 @@ def unavailable(reason: str) -> Variant:
     def refuse(*args: Any) -> None:
         raise Unavailable(reason)
 
-    return Variant(refuse)
+    return MissingVariant(refuse)
 
 
 def numpy_peer(device: Device, call: Call, elements: int) -> Variant:

@@ -19,7 +19,7 @@ from kernellab.measure.expected import Expected
 from kernellab.measure.inputs import Inputs, arrays_in, map_arrays, same_bits
 from kernellab.measure.timer import Work
 from kernellab.measure.tools import largest_error, which_differ
-from kernellab.measure.variant import Case, Variant, takes_out
+from kernellab.measure.variant import Case, MissingVariant, Variant, takes_out
 
 _GUARD_BYTES = 1 << 14
 _NAN_POISON, _OTHER_POISON = 0xFF, 0x5A
@@ -52,7 +52,9 @@ class Checker:
     def __init__(self, device: Device, case: Case) -> None:
         self._device = device
         self._tolerance = case.tolerance
-        self._inputs = Inputs(device, case.args)
+        self._args = case.args
+        self._inputs: Inputs | None = Inputs(device, case.args)
+        self._host_inputs: Inputs | None = None
         self._has_reference = case.reference is not None
         self._is_single, self._expected = False, list[Expected]()
         if case.reference is not None:
@@ -70,17 +72,24 @@ class Checker:
         parts = [answer] if self._is_single else answer
         self._expected = [Expected(self._device, part) for part in parts]
         inputs.undo_changes()
+        if self._device.info.is_cpu:
+            self._host_inputs = None
 
     def _inputs_of(self, variant: Variant) -> Inputs:
-        return self._host_inputs if variant.host else self._inputs
-
-    @functools.cached_property
-    def _host_inputs(self) -> Inputs:
-        args = self._inputs.args
-        return Inputs(self._device, map_arrays(to_numpy, args), args)
+        device, args = self._device, self._args
+        if not variant.host:
+            self._inputs = self._inputs or Inputs(device, args)
+            return self._inputs
+        if device.info.is_cpu:  # One memory holds it all, so what a host variant cannot spoil goes.
+            self._inputs = None
+            device.release_spare_memory(0)
+        self._host_inputs = self._host_inputs or Inputs(device, map_arrays(to_numpy, args), args)
+        return self._host_inputs
 
     def check(self, variant: Variant) -> Checked:
         """Call the variant, and raise WrongResult unless everything it did is right."""
+        if isinstance(variant, MissingVariant):
+            variant.call()
         inputs = self._inputs_of(variant)
         on_host = variant.host or inputs.are_all_on_host
         gets_out = self._has_reference and takes_out(variant.call, len(inputs.args))

@@ -84,8 +84,6 @@ def compare(
         shared = Case(tuple(args), reference, Tolerance(rtol, atol), out_dtype)
         for name, variant in variants.items():
             checker = checker_of(variant.case if isinstance(variant, VariantWithCase) else shared)
-            if place.info.is_cpu:  # Its pool is of no use to a host variant, in the same memory.
-                place.release_spare_memory(_SPARE_BYTES)
             try:
                 checked = checker.check(_as_variant(variant))
             except Exception as error:

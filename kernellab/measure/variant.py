@@ -39,6 +39,10 @@ class VariantWithCase(Variant):
     case: Case
 
 
+class MissingVariant(Variant):
+    """Its call takes no arguments, and only says why it cannot run."""
+
+
 def takes_out(call: Callable[..., Any], positional: int) -> bool:
     """Whether `out=` can be passed after this many positional arguments."""
     try:

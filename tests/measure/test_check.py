@@ -272,3 +272,19 @@ def test_one_huge_column_excuses_no_error_in_the_others(rows):
     )
     variants = {"zeroes": lambda x: x * np.float32([1, 0, 0, 0])}
     assert kl.compare(variants, (x,), reference=lambda x: x).rows["zeroes"].status == "wrong"
+
+
+def test_host_and_device_variants_in_turn_each_answer_for_their_own_input(device):
+    def spoils_on_host(x):
+        x[0] = 7
+        return np.ones(8, np.float32)
+
+    def spoils_on_device(x):
+        device.fill(device.view(x), 0)
+        return device.asarray(np.ones(8, np.float32))
+
+    variants = {"a": kl.Variant(spoils_on_host, host=True), "b": spoils_on_device}
+    variants |= {"c": kl.Variant(np.copy, host=True), "d": lambda x: kl.concat([x])}
+    x = device.asarray(np.ones(8, np.float32))
+    rows = kl.compare(variants, (x,), reference=np.copy, budget=0).rows
+    assert [row.reason for row in rows.values()] == [*["it changed its input args[0]"] * 2, "", ""]

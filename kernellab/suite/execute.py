@@ -45,7 +45,7 @@ class Task(NamedTuple):
     timeout: int
 
     def record(self, error: str, **more: Any) -> None:
-        shown = anonymous(self.job.notebook.defaults | self.job.parameters)
+        shown = anonymous(self.job.values)
         shown.pop("out", None)
         record = {"parameters": shown, "fingerprint": self.fingerprint, "error": anonymous(error)}
         folder.write_json(self.out / folder.EXECUTION_FILE, record | more)

@@ -27,17 +27,22 @@ class Job(NamedTuple):
     node: Mapping[str, str] = {}
     """On a cluster, what it asks of its node. Its device is not known until it gets there."""
 
+    @property
+    def values(self) -> dict[str, Any]:
+        """Of every parameter, set or not."""
+        return self.notebook.defaults | self.parameters
+
     def on_its_device(self) -> "Job":
         if "device" not in self.notebook.defaults:
             return self
-        device = _working_device((self.notebook.defaults | self.parameters)["device"])
+        device = _working_device(self.values["device"])
         return self._replace(device=device, parameters=self.parameters | {"device": device.id})
 
     def described(self) -> Iterator[str]:
         node = ", ".join(f"{name} {value}" for name, value in self.node.items())
         place = self.device.name if self.device else node and f"a node with {node}"
         yield self.notebook.name + (f" on {place}" if place else "")
-        for name, value in (self.notebook.defaults | self.parameters).items():
+        for name, value in self.values.items():
             yield from [f"  {name} = {value!r}"] if name != "out" else []
         schema = SCHEMAS.get(self.notebook.experiment, OWN)
         for name, case in self.cases.items():

@@ -30,7 +30,7 @@ def fingerprint(job: Job) -> dict[str, str]:
     cells = json.loads(notebook.path.read_bytes())["cells"]
     code = ["".join(cell["source"]).encode() for cell in cells if cell["cell_type"] == "code"]
     package = [*Path(kernellab.__file__).parent.rglob("*"), *bundled("data").iterdir()]
-    values = {**notebook.defaults, **job.parameters}
+    values = job.values
     cases = Path(file).read_bytes() if (file := values.pop("case_file", None)) else b""
     return {
         "the parameters": _digest([repr(sorted(values.items())).encode()]),

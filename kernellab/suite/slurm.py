@@ -142,7 +142,7 @@ def _on_the_node(task: Task) -> None:
 
 def _on_the_device_asked_for(job: Job) -> Job:
     """The node's best device may be its CPU where a GPU was meant, or the other way round."""
-    wanted = str((job.notebook.defaults | job.parameters).get("device") or "")
+    wanted = str(job.values.get("device") or "")
     if "device" not in job.notebook.defaults or ":" in wanted:
         return job.on_its_device()
     wants_cpu = job.node["gpu"] == "none"

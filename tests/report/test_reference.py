@@ -7,10 +7,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.suite.commands import cli
+from tests.suite.commands import NO_DEVICE, cli
 
 REFERENCE = Path(__file__).parents[2] / "reports" / "h100"
-NO_DEVICE = {"OCL_ICD_VENDORS": "/nonexistent", "CUDA_VISIBLE_DEVICES": ""}
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import nbformat
 
 import kernellab
 
+NO_DEVICE = {"OCL_ICD_VENDORS": "/nonexistent", "CUDA_VISIBLE_DEVICES": ""}
 MEASURE = """
 import numpy as np
 from kernellab.experiment import Experiment

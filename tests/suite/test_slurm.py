@@ -15,7 +15,7 @@ from kernellab.suite.slurm import _on_the_device_asked_for
 from kernellab.suite.slurm_request import Request, on_a_cluster
 from tests.suite import cluster
 from tests.suite.cluster import output, until
-from tests.suite.commands import MEASURE, cli, finished, notebook, started
+from tests.suite.commands import MEASURE, NO_DEVICE, cli, finished, notebook, started
 
 # Notes each start, and goes on once there is no file named hold.
 HELD = """
@@ -27,7 +27,6 @@ while pathlib.Path('hold').exists():
     time.sleep(0.1)
 """
 SHELL = {"SBATCH_GRES": "gpu:old:1", "SBATCH_TIMELIMIT": "3", "SQUEUE_PARTITION": "closed"}
-NO_DEVICE = {"OCL_ICD_VENDORS": "/nonexistent", "CUDA_VISIBLE_DEVICES": ""}
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import signal
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -71,7 +72,10 @@ class KernelProcess(AsyncKernelManager):
         while self._clients:
             self._clients.pop().stop_channels()
         if self.has_kernel:
-            await self.shutdown_kernel(now=True)
+            # Killing the watcher would leave nobody to wait until the kernel is off the device.
+            await self.signal_kernel(signal.SIGTERM)
+            await self.finish_shutdown(2 * watched_kernel.LONGEST_END_S, pollinterval=0.02)
+            await self.cleanup_resources()
 
     def start_preloading(self) -> None:
         lines = map(_PRELOAD.format, self._job.notebook.preload)

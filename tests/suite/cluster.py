@@ -8,8 +8,9 @@ import shutil
 import socket
 import subprocess
 import tempfile
-import time
 from pathlib import Path
+
+from tests.suite.commands import until
 
 CONFIGURATION = """
 ClusterName=kernellab
@@ -48,14 +49,6 @@ def program(name):
 
 def output(*command):
     return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
-
-
-def until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.2)
-    return found
 
 
 @contextlib.contextmanager

@@ -1,11 +1,14 @@
 """The command line in a child process, and notebooks to give it."""
 
+import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import nbformat
+import psutil
 
 import kernellab
 
@@ -39,6 +42,26 @@ def python(*args, **options):
 
 def cli(*args, **options):
     return python("-m", "kernellab", *args, **options)
+
+
+def until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.1)
+    return found
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def errors(run):
+    outcomes = json.loads((run / "run.json").read_text())["experiments"]
+    return {name: each["error"] for name, each in outcomes.items()}
 
 
 def notebook(path, *cells, parameters=""):

@@ -1,15 +1,15 @@
 """Each fault is really caused, harmlessly."""
 
+import ctypes
 import json
 import resource
 import signal
-import time
+import sys
 
 import pandas as pd
-import psutil
 import pytest
 
-from tests.suite.commands import MEASURE, cli, finished, notebook, started
+from tests.suite.commands import MEASURE, cli, errors, finished, is_alive, notebook, started, until
 
 WRITE = "import pathlib; pathlib.Path(out, 'done').write_text('yes')"
 # It holds the GIL, as a hung call may, and has a child of its own. With a file `go`, it ends.
@@ -21,6 +21,13 @@ if not os.path.exists("go"):
     os.rename("pids.new", "pids")
     for _ in range(200): ctypes.PyDLL(None).sleep(1)
 """
+SURVIVORS = """
+import os, pathlib
+earlier = [path.stem for path in pathlib.Path().glob("*.pid")]
+pathlib.Path(out, "survivors").write_text(str([p for p in earlier if os.path.exists(f"/proc/{p}")]))
+pathlib.Path(f"{os.getpid()}.pid").touch()
+"""
+SET_CHILD_SUBREAPER = 36
 KERNELS = """
 import numpy as np, kernellab as kl
 lab = kl.Experiment("mine", device=device, out=out)
@@ -32,25 +39,6 @@ variants = {"bad": kernel(store), "good": kernel("y[GLOBAL_ID]")}
 lab.compare("case", variants, (x,), reference=lambda x: x, budget=0)
 lab.finish()
 """
-
-
-def wait_until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def is_alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-def errors(run):
-    outcomes = json.loads((run / "run.json").read_text())["experiments"]
-    return {name: each["error"] for name, each in outcomes.items()}
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -69,13 +57,13 @@ def test_a_stopped_run_keeps_what_had_finished_and_resumes(tmp_path, stop):
         cwd=tmp_path,
         before=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    wait_until((tmp_path / "pids").exists)
+    until((tmp_path / "pids").exists)
     refused = cli(*command, "--resume", cwd=tmp_path)
     assert refused.returncode == 2 and "another run is writing" in refused.stderr
     process.send_signal(stop)
     process.wait(60)
     pids = list(map(int, (tmp_path / "pids").read_text().split()))
-    wait_until(lambda: not any(map(is_alive, pids)), 10)
+    until(lambda: not any(map(is_alive, pids)), 10)
     done = finished(process)
     if stop == signal.SIGKILL:
         done = cli("report", "run", cwd=tmp_path)
@@ -94,6 +82,18 @@ def test_a_stopped_run_keeps_what_had_finished_and_resumes(tmp_path, stop):
     assert cli(*command, "--resume", cwd=tmp_path).returncode == 0
     assert (run / "first/samples.csv").stat().st_mtime_ns == kept and (run / "last/done").exists()
     assert pd.read_csv(run / "results.csv").status.tolist() == ["ok"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a process adopt orphans")
+def test_a_notebooks_process_is_gone_before_the_next_starts(tmp_path):
+    def adopt_orphans():  # As a container's first process does, so that no other tidies up.
+        assert ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+
+    endings = {"ends": "", "raises": "1 / 0", "hangs": STUCK, "dies": "os._exit(0)", "last": ""}
+    names = [notebook(tmp_path / f"{n}.ipynb", SURVIVORS, cell) for n, cell in endings.items()]
+    cli("run", *names, "--out", "run", "--timeout", "5", cwd=tmp_path, before=adopt_orphans)
+    seen = {name: (tmp_path / "run" / name / "survivors").read_text() for name in endings}
+    assert seen == dict.fromkeys(endings, "[]")
 
 
 def test_resume_refuses_what_would_mix_results(tmp_path):

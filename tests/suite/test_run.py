@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from kernellab.suite.notebooks import built_in
-from tests.suite.commands import MEASURE, cli, notebook, python
+from tests.suite.commands import MEASURE, NO_DEVICE, cli, errors, notebook, python
 
 SAVE = "import json, pathlib, sys; pathlib.Path(out, 'seen.json').write_text(json.dumps({}))"
 
@@ -83,8 +83,7 @@ def test_notebooks_that_die_hang_or_raise_do_not_take_the_others_along(tmp_path)
     ]
     done = cli("run", *names, "--out", "run", cwd=tmp_path)
     assert done.returncode == 1
-    outcomes = json.loads((tmp_path / "run/run.json").read_text())["experiments"]
-    assert {name: each["error"] for name, each in outcomes.items()} == {
+    assert errors(tmp_path / "run") == {
         "dies": "a cell ended the notebook's process",
         "good": "",
         "raises": "cell 3 raised ZeroDivisionError: division by zero",
@@ -136,8 +135,7 @@ def test_plain_papermill_and_a_report_with_no_device(tmp_path):
     done = python("-m", "papermill", concat.path, "done.ipynb", "-p", "only", "odd", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     (run,) = tmp_path.glob("reports/*")
-    no_device = {"OCL_ICD_VENDORS": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
-    assert cli("report", run, cwd=tmp_path, **no_device).returncode == 0
+    assert cli("report", run, cwd=tmp_path, **NO_DEVICE).returncode == 0
     assert {"odd", "split odd"} <= set(pd.read_csv(run / "results.csv").case)
 
 

@@ -1,11 +1,9 @@
 """`kernellab run --slurm`, against real daemons where the test is marked so."""
 
-import json
 import signal
 from types import SimpleNamespace
 
 import pandas as pd
-import psutil
 import pytest
 
 import kernellab as kl
@@ -14,8 +12,18 @@ from kernellab.suite.notebooks import UsageError
 from kernellab.suite.slurm import _on_the_device_asked_for
 from kernellab.suite.slurm_request import Request, on_a_cluster
 from tests.suite import cluster
-from tests.suite.cluster import output, until
-from tests.suite.commands import MEASURE, NO_DEVICE, cli, finished, notebook, started
+from tests.suite.cluster import output
+from tests.suite.commands import (
+    MEASURE,
+    NO_DEVICE,
+    cli,
+    errors,
+    finished,
+    is_alive,
+    notebook,
+    started,
+    until,
+)
 
 # Notes each start, and goes on once there is no file named hold.
 HELD = """
@@ -33,11 +41,6 @@ SHELL = {"SBATCH_GRES": "gpu:old:1", "SBATCH_TIMELIMIT": "3", "SQUEUE_PARTITION"
 def slurm():
     with pytest.MonkeyPatch.context() as monkeypatch, cluster.running(monkeypatch):
         yield
-
-
-def errors(run):
-    experiments = json.loads((run / "run.json").read_text())["experiments"]
-    return {name: each["error"] for name, each in experiments.items()}
 
 
 def starts(folder):
@@ -93,7 +96,7 @@ def test_a_job_that_is_ended_is_reported_and_alone_is_resumed(slurm, tmp_path, e
     assert done.returncode == 1 and f"Slurm job {job} {words}" in errors(run)["held"]
     assert words in done.stdout and words in (run / "index.html").read_text()
     assert errors(run)["quick"] == ""
-    until(lambda: not psutil.pid_exists(int((tmp_path / "pid").read_text())), 10)
+    until(lambda: not is_alive(int((tmp_path / "pid").read_text())), 10)
 
     before = (run / "quick/results.csv").stat().st_mtime_ns
     (tmp_path / "hold").unlink()

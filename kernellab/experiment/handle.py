@@ -221,8 +221,8 @@ class Experiment:
         plot: bool = False,
     ) -> Shown:
         """Report how `ours` fares against the best of its peers, by default all the others."""
-        shown = self.table(caption, standings(results, ours, targets or {}, peers, metric))
         bests = {case: best_peer(result, ours, peers, metric) for case, result in results.items()}
+        shown = self.table(caption, standings(results, ours, bests, targets or {}))
         if plot and (speedups := {case: best[1] for case, best in bests.items() if best}):
             shown += self.figure(f"{caption}.", plot_standings(speedups, self._device_name))
         return shown

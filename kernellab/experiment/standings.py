@@ -15,9 +15,8 @@ _COPY_SPEED = "copy speed"
 def standings(
     results: Mapping[str, Comparison],
     ours: str,
+    bests: Mapping[str, tuple[str, Speedup] | None],
     targets: Mapping[str, Any],
-    peers: Collection[str] = (),
-    metric: str | None = None,
 ) -> pd.DataFrame:
     """A ratio is the best peer's time over ours. A target has a device, a floor and a goal."""
     lines = []
@@ -34,7 +33,7 @@ def standings(
             line["GB/s"] = digits(row["gb_per_s"])
         if "share" in row:
             line["of ceiling"] = f"{row['share']:.1%}"
-        if (best := best_peer(result, ours, peers, metric)) is None:
+        if (best := bests[case]) is None:
             continue
         peer, speedup = best
         if speedup.metric != row["metric"]:

@@ -53,8 +53,8 @@ class Checker:
         self._device = device
         self._tolerance = case.tolerance
         self._args = case.args
-        self._inputs: Inputs | None = Inputs(device, case.args)
-        self._host_inputs: Inputs | None = None
+        self._inputs = {False: Inputs(device, case.args)}
+        """By whether they are for variants on the host."""
         self._has_reference = case.reference is not None
         self._is_single, self._expected = False, list[Expected]()
         if case.reference is not None:
@@ -72,19 +72,16 @@ class Checker:
         parts = [answer] if self._is_single else answer
         self._expected = [Expected(self._device, part) for part in parts]
         inputs.undo_changes()
-        if self._device.info.is_cpu:
-            self._host_inputs = None
 
     def _inputs_of(self, variant: Variant) -> Inputs:
         device, args = self._device, self._args
-        if not variant.host:
-            self._inputs = self._inputs or Inputs(device, args)
-            return self._inputs
-        if device.info.is_cpu:  # One memory holds it all, so what a host variant cannot spoil goes.
-            self._inputs = None
-            device.release_spare_memory(0)
-        self._host_inputs = self._host_inputs or Inputs(device, map_arrays(to_numpy, args), args)
-        return self._host_inputs
+        if variant.host not in self._inputs:
+            if device.info.is_cpu:  # Both sets would lie in the one memory.
+                self._inputs.clear()
+                device.release_spare_memory(0)
+            given = (map_arrays(to_numpy, args), args) if variant.host else (args, ())
+            self._inputs[variant.host] = Inputs(device, *given)
+        return self._inputs[variant.host]
 
     def check(self, variant: Variant) -> Checked:
         """Call the variant, and raise WrongResult unless everything it did is right."""

@@ -1,5 +1,6 @@
 """What a run's results depend on, so that `--resume` never mixes two kinds of them."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
@@ -24,12 +25,17 @@ def _contents(paths: Iterable[Path], suffixes: set[str]) -> Iterable[bytes]:
     )
 
 
+@functools.cache
+def _package_digest() -> str:
+    package = [*Path(kernellab.__file__).parent.rglob("*"), *bundled("data").iterdir()]
+    return _digest(_contents(package, _CODE))
+
+
 def fingerprint(job: Job) -> dict[str, str]:
     """By what a refusal would name."""
     notebook, device = job.notebook, job.node or (job.device and job.device.describe())
     cells = json.loads(notebook.path.read_bytes())["cells"]
     code = ["".join(cell["source"]).encode() for cell in cells if cell["cell_type"] == "code"]
-    package = [*Path(kernellab.__file__).parent.rglob("*"), *bundled("data").iterdir()]
     values = job.values
     cases = Path(file).read_bytes() if (file := values.pop("case_file", None)) else b""
     return {
@@ -37,7 +43,7 @@ def fingerprint(job: Job) -> dict[str, str]:
         "the case file": _digest([cases]),
         "the notebook": _digest(code),
         "the code beside it": _digest(_contents(notebook.path.parent.iterdir(), _CODE - {".csv"})),
-        "kernellab": _digest(_contents(package, _CODE)),
+        "kernellab": _package_digest(),
         "the device or its driver": _digest([repr(device).encode()]),
     }
 

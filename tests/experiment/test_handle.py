@@ -7,7 +7,7 @@ import pytest
 
 from kernellab._files import SIZES, bundled
 from kernellab.experiment import Experiment, handle
-from kernellab.experiment.standings import standings
+from kernellab.experiment.standings import best_peer, standings
 from kernellab.results.comparison import Row
 from kernellab.results.data import read_data
 from tests.comparisons import comparison
@@ -56,10 +56,16 @@ def test_a_sweep_is_judged_by_its_best_setting(tmp_path, monkeypatch, best_us, v
     assert table["rows"] == [["case", "1", str(faster), "1", str(1 - faster), "0"]]
 
 
+def standing(result, targets):
+    table = standings({"case": result}, "ours", {"case": best_peer(result, "ours")}, targets)
+    (line,) = table.to_dict("records")
+    return line
+
+
 def test_a_peer_that_wins_is_shown_winning():
-    results = {"case": comparison({"ours": 100, "slow": 500, "fast": 90})}
+    result = comparison({"ours": 100, "slow": 500, "fast": 90})
     target = SimpleNamespace(target_device="H100", floor="0.85", goal="copy speed")
-    (line,) = standings(results, "ours", {"case": target}).to_dict("records")
+    line = standing(result, {"case": target})
     assert line["best peer"].startswith("fast, ")
     assert line["ratio"].startswith("0.900×")
     assert (line["floor (H100)"], line["goal"]) == ("0.85: met", "copy speed: missed")
@@ -68,5 +74,5 @@ def test_a_peer_that_wins_is_shown_winning():
 def test_standings_without_a_byte_count():
     result = comparison({"ours": 100, "peer": 200}, noise=0)
     result.conditions = dataclasses.replace(result.conditions, nbytes=None)
-    (line,) = standings({"case": result}, "ours", {}).to_dict("records")
+    line = standing(result, {})
     assert "GB/s" not in line and line["best peer"] == "peer, 200.0 µs"

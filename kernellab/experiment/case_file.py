@@ -17,6 +17,7 @@ _CONTROL = re.compile(
 )  # Terminals obey these; SVG refuses them.
 _DELIMITERS = ",;\t|"
 _ALIASES = {"name": "case", "type": "dtype", "datatype": "dtype", "shapes": "inputs"}
+_TOTALS = {"total", "totals", "subtotal", "grandtotal"}
 
 Row = tuple[int, list[str]]
 """A line's number and cells."""
@@ -96,6 +97,8 @@ def _case(header: list[str], cells: list[str], schema: Schema) -> SimpleNamespac
             f"it has {len(cells)} values for {len(header)} columns; quote any with a comma"
         )
     given = dict(itertools.zip_longest(header, cells[: len(header)], fillvalue=""))
+    if plain(label := given.get("case") or cells[0]).rstrip(":") in _TOTALS:
+        raise ValueError(f"{label!r} looks like a sum of other rows; delete the row, or rename it")
     values = {}
     for name, (read, default) in schema.columns.items():
         text = given.get(name) or default

@@ -40,6 +40,15 @@ def test_files_as_people_save_them(tmp_path, content):
     )
 
 
+@pytest.mark.parametrize("header", ["case", "layer"])
+@pytest.mark.parametrize("label", ["Total", "Grand Total", "TOTAL:", "sub-total"])
+def test_a_spreadsheets_total_is_not_measured(tmp_path, header, label):
+    rows = f"{header},m,n,k\ntotal loss,1,2,3\nsum,4,5,6\n"
+    assert len(read(tmp_path, rows, "gemm")) == 2
+    with pytest.raises(CaseFileError, match=f"line 4: '{label}' looks like a sum"):
+        read(tmp_path, f"{rows}{label},5,7,9\n", "gemm")
+
+
 def test_numbers_as_spreadsheets_write_them(tmp_path):
     (case,) = read(tmp_path, "M;N;K\n4096,0;1 024;1E+03\n", "gemm").values()
     assert (case.case, case.m, case.n, case.k) == (

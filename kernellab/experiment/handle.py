@@ -4,10 +4,11 @@ import datetime
 import html
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -23,7 +24,7 @@ from kernellab.kernels.peer_libraries import unavailable
 from kernellab.kernels.shapes import shapes_of
 from kernellab.measure.compare import compare
 from kernellab.results import folder, plots, provenance
-from kernellab.results.claims import VERDICTS, judge_claim, readable_claims
+from kernellab.results.claims import VERDICTS, judge_accuracy, judge_claim, readable_claims
 from kernellab.results.comparison import Comparison
 from kernellab.results.data import bundled_cases, chosen, read_data
 from kernellab.results.estimates import DEVICE
@@ -32,6 +33,12 @@ from kernellab.results.ratio_plots import plot_claims, plot_standings
 RUNNERS_DEVICE = "KERNELLAB_RUNNERS_DEVICE"
 """Set by the runner, which has that device open too and is no stranger on it."""
 _BUDGET_SECONDS = 0.25
+
+
+class _Claim(NamedTuple):
+    columns: dict[str, Any]
+    variants: set[str]
+    judge: Callable[[Comparison], dict[str, Any]]
 
 
 class Experiment:
@@ -64,7 +71,7 @@ class Experiment:
         self._other_processes = 0
         self._started = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         self._comparisons: dict[str, Comparison] = {}
-        self._claims: dict[tuple[str, ...], dict[str, Any]] = {}
+        self._claims: dict[tuple[str, ...], _Claim] = {}
         self._figures: dict[str, bytes] = {}
         self._tables: dict[str, pd.DataFrame] = {}
 
@@ -146,20 +153,32 @@ class Experiment:
         for every pair and case under this text so far.
         """
         case = self._case_of(result)
-        judge_claim(result, variant, over, metric)  # A wrong name is an error in this cell.
+        judge = partial(judge_claim, variant=variant, over=over, metric=metric, among=among)
+        judge(result)  # A wrong name is an error in this cell.
         claim: dict[str, Any] = {
             "case": case,
             "claim": text,
             "source": self._source if source is None else source,
         }
-        claim |= {"variant": variant, "over": over, "metric": metric, "among": among}
         if published:
             figures = {row["figure"]: row for row in read_data(f"{self._name}_published")}
             before, after = (figures[figure] for figure in published)
             note = f"{before['value']} → {after['value']} {after['unit']}, {after['device']}"
             claim["published"] = float(before["value"]) / float(after["value"])
             claim["published_note"] = note
-        self._claims[text, case, variant, over, metric] = claim
+        self._claims[text, case, variant, over, metric] = _Claim(claim, {variant, over}, judge)
+        return self._finding(text)
+
+    def claim_accuracy(
+        self, text: str, result: Comparison, errors: Mapping[str, float], *, bound: float
+    ) -> Shown:
+        """Judge the claim that each of these variants' relative errors is within the bound."""
+        case = self._case_of(result)
+        claim = {"case": case, "claim": text, "source": self._source}
+        for variant, error in errors.items():
+            judge = partial(judge_accuracy, variant=variant, error=error, bound=bound)
+            judge(result)
+            self._claims[text, case, variant] = _Claim(claim, {variant}, judge)
         return self._finding(text)
 
     def _finding(self, text: str) -> Shown:
@@ -252,10 +271,10 @@ class Experiment:
     def _judged_claims(self, only: str | None = None) -> pd.DataFrame:
         """Judged afresh, so that a case that was measured again leaves no stale verdict."""
         rows = [
-            claim | judge_claim(result, variant, over, metric, claim["among"])
-            for (text, case, variant, over, metric), claim in self._claims.items()
+            claim.columns | claim.judge(result)
+            for (text, case, *_), claim in self._claims.items()
             if only in (None, text)
-            if {variant, over} <= (result := self._comparisons[case]).rows.keys()
+            if claim.variants <= (result := self._comparisons[case]).rows.keys()
         ]
         return pd.DataFrame(rows, columns=folder.CLAIM_COLUMNS).assign(experiment=self._name)
 

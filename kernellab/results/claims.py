@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from kernellab.results.comparison import Comparison
+from kernellab.results.comparison import Comparison, Row
 from kernellab.results.estimates import CALL, DEVICE, Speedup, ratio_text
 from kernellab.results.tables import digits
 
@@ -52,10 +52,8 @@ def judge_claim(
         raise ValueError(f"metric must be one of {[DEVICE, CALL, *_COUNTED]}, not {metric!r}")
     claim: dict[str, Any] = {"variant": variant, "over": over, "metric": metric}
     rows = [result.row(variant), result.row(over)]
-    for row in rows:
-        if row.status != "ok":
-            reason = f"{row.variant} is {row.status}: {row.reason}"
-            return claim | {"verdict": NOT_MEASURABLE, "reason": reason}
+    if reason := _why_no_result(rows):
+        return claim | {"verdict": NOT_MEASURABLE, "reason": reason}
 
     if metric in _COUNTED:
         column, unit = _COUNTED[metric]
@@ -93,6 +91,24 @@ def judge_claim(
         "unit": unit,
         "reason": "; ".join(caveats),
     }
+
+
+def judge_accuracy(result: Comparison, variant: str, error: float, bound: float) -> dict[str, Any]:
+    """Whether `variant`'s relative error is within the bound, as columns of claims.csv."""
+    claim = {"variant": variant, "over": "float64", "metric": "relative error"}
+    if reason := _why_no_result([result.row(variant)]):
+        return claim | {"verdict": NOT_MEASURABLE, "reason": reason}
+    return claim | {
+        "verdict": "holds" if error <= bound else "reversed",
+        "value": error,
+        "over_value": bound,
+        "reason": f"{error:.1e} (bound {bound:g})",
+    }
+
+
+def _why_no_result(rows: list[Row]) -> str:
+    failed = (row for row in rows if row.status != "ok")
+    return next((f"{row.variant} is {row.status}: {row.reason}" for row in failed), "")
 
 
 def readable_claims(claims: pd.DataFrame) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import math
 from types import SimpleNamespace
 
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 from kernellab._files import SIZES, bundled
 from kernellab.experiment import Experiment, handle
 from kernellab.experiment.standings import best_peer, standings
+from kernellab.results.claims import NOT_MEASURABLE
 from kernellab.results.comparison import Row
 from kernellab.results.data import read_data
 from tests.comparisons import comparison
@@ -54,6 +56,19 @@ def test_a_sweep_is_judged_by_its_best_setting(tmp_path, monkeypatch, best_us, v
     assert "corrected for 2 comparisons" in claim.reason
     (table,) = json.loads((tmp_path / "experiment.json").read_text())["tables"]
     assert table["rows"] == [["case", "1", str(faster), "1", str(1 - faster), "0"]]
+
+
+def test_accuracy_is_judged_against_its_bound(tmp_path, monkeypatch):
+    errors = {"exact": 0.0, "edge": 0.01, "far": 0.011, "nan": math.nan, "absent": math.nan}
+    times, absent = dict.fromkeys(list(errors)[:-1], 100), Row("absent", "unavailable", "no GPU")
+    monkeypatch.setattr(handle, "compare", lambda **options: comparison(times, rows=[absent]))
+    lab = Experiment("mine", out=tmp_path)
+    finding = lab.claim_accuracy("close", lab.compare("case"), errors, bound=0.01)
+    assert "1.1e-02 (bound 0.01)" in repr(finding)
+    lab.finish()
+    claims = pd.read_csv(tmp_path / "claims.csv")
+    assert claims.verdict.tolist() == ["holds", "holds", "reversed", "reversed", NOT_MEASURABLE]
+    assert claims.value[:3].tolist() == [0, 0.01, 0.011]
 
 
 def standing(result, targets):

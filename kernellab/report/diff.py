@@ -13,6 +13,8 @@ from kernellab.results.tables import digits
 
 GPU_THRESHOLD, CPU_THRESHOLD = 0.05, 0.25
 _BAD = ("wrong", "failed")
+_PLAIN = ("median_us", "low_us", "high_us")
+_PACED = ("yardsticks", "yardsticks_low", "yardsticks_high")
 
 Key = tuple[str, str, str]
 """Experiment, case and variant."""
@@ -76,25 +78,35 @@ def _compared(
         threshold = CPU_THRESHOLD if is_cpu or metric == CALL else GPU_THRESHOLD
     # The yardstick drifts as the device does. It is no guide to another, or to a GPU's host.
     is_paced = devices[0]["name"] == devices[1]["name"] and (is_cpu or metric != CALL)
-    columns = ("median_us", "low_us", "high_us")
-    if old["metric"] != new["metric"]:
-        columns = ("call_us",) * 3
-    times = [side[columns[0]] for side in (old, new)]
-    if columns[0] != "call_us" and is_paced and all(s.get("yardsticks", 0) > 0 for s in (old, new)):
-        columns = ("yardsticks", "yardsticks_low", "yardsticks_high")
+    columns = _PLAIN if old["metric"] == new["metric"] else ("call_us",) * 3
+    found = plain = Speedup(*_ratio(old, new, columns), threshold, metric)
+    drift = ""
+    if columns == _PLAIN and is_paced and all(s.get("yardsticks", 0) > 0 for s in (old, new)):
+        found = Speedup(*_ratio(old, new, _PACED), threshold, metric)
+        drift = f"{found.ratio / plain.ratio - 1:+z.0%}" if plain.ratio else ""
+        # A kernel need not drift as a copy does, so a change must show in plain times too.
+        if found.verdict in ("faster", "slower") and found.verdict != plain.verdict:
+            ends = min(found.low, plain.low), max(found.high, plain.high)
+            found = Speedup(plain.ratio, *ends, threshold, metric)
+    interval = ratio_text(found.ratio, found.low, found.high)
+    return {
+        "old µs": digits(old[columns[0]]),
+        "new µs": digits(new[columns[0]]),
+        "yardstick": drift,
+        "speed-up (95% interval)": interval + ", by call" * (metric == CALL),
+        "verdict": found.verdict,
+    }, found
+
+
+def _ratio(
+    old: dict[Any, Any], new: dict[Any, Any], columns: tuple[str, ...]
+) -> tuple[float, float, float]:
+    """With its interval. The two runs' errors are independent, so they add in quadrature."""
     before, after = ([_logarithm(side[column]) for column in columns] for side in (old, new))
-    # The two runs' errors are independent, so they add in quadrature.
     centre = before[0] - after[0]
     below = math.hypot(before[0] - before[1], after[2] - after[0])
     above = math.hypot(before[2] - before[0], after[0] - after[1])
-    ratio, low, high = map(math.exp, (centre, centre - below, centre + above))
-    found = Speedup(ratio, low, high, threshold, metric)
-    return {
-        "old µs": digits(times[0]),
-        "new µs": digits(times[1]),
-        "speed-up (95% interval)": ratio_text(ratio, low, high) + ", by call" * (metric == CALL),
-        "verdict": found.verdict,
-    }, found
+    return math.exp(centre), math.exp(centre - below), math.exp(centre + above)
 
 
 def _logarithm(value: float) -> float:

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -45,7 +46,10 @@ def invoke(*args):
         (110, 40, "CPU", [], "same"),
         (200, 40, "CPU", [], "slower"),
         (200, 80, "CPU", [], "same"),
-        (100, 20, "CPU", [], "slower"),
+        (100, 20, "CPU", [], "inconclusive"),
+        (100, 80, "CPU", [], "inconclusive"),
+        (50, 10, "CPU", [], "inconclusive"),
+        (200, 20, "CPU", [], "slower"),
         (50, 40, "GPU", [], "faster"),
     ],
 )
@@ -55,6 +59,8 @@ def test_a_slowdown_counts_past_the_threshold_and_the_drift(
     old, new = stored("old", {"a": 100}, kind=kind), stored("new", {"a": us}, yardstick, kind=kind)
     done = invoke("diff", old, new, "--markdown", *options)
     assert done.exit_code == (verdict == "slower") and f"| {verdict} |" in done.output
+    drift = re.search(r"\| ([+-]\d+)% \|", done.output.replace("\\", ""))[1]
+    assert int(drift) == pytest.approx(100 * (yardstick / 40 - 1), abs=2)
 
 
 def test_rows_that_came_went_or_turned_wrong_and_what_else_differs(stored):

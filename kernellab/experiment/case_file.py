@@ -48,6 +48,9 @@ def read_cases(path: Path, schema: Schema) -> dict[str, SimpleNamespace]:
         except ValueError as error:
             raise CaseFileError(f"{path}, line {line}: {error}") from None
         cases[case.case] = case
+    # Such a column, a batch count say, may be meant to change the work.
+    if ignored := [name for name in header if name not in ("", "case", *schema.columns)]:
+        print(f"{path.name}: these columns are ignored: {', '.join(map(repr, ignored))}")
     return cases
 
 

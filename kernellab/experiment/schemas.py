@@ -71,7 +71,8 @@ def _conv_sizes(case: SimpleNamespace) -> list[int]:
     x, w = listed
     if x[1] % w[1] or w[0] % (x[1] // w[1]):
         raise ValueError(f"{w[0]} filters of {w[1]} channels make no groups of {x[1]} channels")
-    spans = [n + 2 * int(case.padding) - taps for n, taps in zip(x[2:], w[2:], strict=True)]
+    windows = [(taps - 1) * int(case.dilation) + 1 for taps in w[2:]]
+    spans = [n + 2 * int(case.padding) - window for n, window in zip(x[2:], windows, strict=True)]
     if min(spans) < 0:
         raise ValueError("the filters are larger than the padded input")
     y = (x[0], w[0], *(span // int(case.stride) + 1 for span in spans))
@@ -121,6 +122,7 @@ SCHEMAS = {
             **dict.fromkeys(("input", "filters"), Column(shapes)),
             "stride": Column(whole(1), "1"),
             "padding": Column(whole(0), "0"),
+            "dilation": Column(whole(1), "1"),
             "dtype": Column(dtype_among("float32", "float16"), "float32"),
             "layout": Column(one_of(_LAYOUTS), "NCHW"),
         },

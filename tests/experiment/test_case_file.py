@@ -5,6 +5,7 @@ import pytest
 from kernellab.experiment import Experiment
 from kernellab.experiment.case_file import CaseFileError, read_cases
 from kernellab.experiment.schemas import SCHEMAS
+from kernellab.kernels.conv.cases import meeting
 from kernellab.results.data import bundled_cases
 
 PLAIN = 'case,inputs,dtype\npetit café,"2 * (32, 128)",float16\n'
@@ -49,6 +50,20 @@ def test_a_spreadsheets_total_is_not_measured(tmp_path, header, label):
         read(tmp_path, f"{rows}{label},5,7,9\n", "gemm")
 
 
+def test_ignored_columns_are_named(tmp_path, capsys):
+    read(tmp_path, "Name,m,n,k,\na,1,2,3,\n", "gemm")
+    assert not capsys.readouterr().out
+    read(tmp_path, "Batch,m,n,k,note\n8,1,2,3,x\n", "gemm")
+    assert "columns are ignored: 'batch', 'note'" in capsys.readouterr().out
+
+
+def test_a_layers_dilation_is_measured(tmp_path, device):
+    (case,) = read(tmp_path, "input,filters,padding,dilation\n1x2x9x9,4x2x3x3,2,2", "conv").values()
+    arguments = meeting(device, case, 0)
+    assert arguments["flops"] == 2 * (4 * 9 * 9) * (2 * 3 * 3)
+    assert arguments["variants"]["kl.conv2d"](*arguments["args"]).shape == (1, 4, 9, 9)
+
+
 def test_numbers_as_spreadsheets_write_them(tmp_path):
     (case,) = read(tmp_path, "M;N;K\n4096,0;1 024;1E+03\n", "gemm").values()
     assert (case.case, case.m, case.n, case.k) == (
@@ -80,6 +95,7 @@ def test_numbers_as_spreadsheets_write_them(tmp_path):
         ("concat", "inputs\n2x3 + 3x3", "differ only along axis 1"),
         ("elementwise", "inputs\n2 * 4x4", "a*b+c takes 3 inputs, not 2"),
         ("elementwise", "inputs,function\n4x4 + 4x3,a + b", "do not broadcast"),
+        ("conv", "input,filters,dilation\n1x3x8x8,4x3x3x3,4", "larger than the padded input"),
         ("conv", "input,filters\n1x5x8x8,4x3x3x3", "no groups of 5 channels"),
     ],
     ids=lambda value: value[:30],

@@ -35,7 +35,7 @@ def _layer(case: Any, seed: int) -> tuple[list[Shape], Shape, dict[str, Any]]:
     if case.layout not in _ORDERS:
         raise ValueError(f"layout must be NCHW or channels-last, not {case.layout!r}")
     x, w = shapes = shapes_of(f"{case.input} + {case.filters}", seed)
-    options = {"stride": (int(case.stride),) * 2, "padding": (int(case.padding),) * 2}
+    options = {name: (int(getattr(case, name)),) * 2 for name in ("stride", "padding", "dilation")}
     return shapes, _ORDERS[case.layout], options | {"groups": x[1] // w[1]}
 
 

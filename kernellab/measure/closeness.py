@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 _DEFAULT_EPSILONS = 8
 _LOOSEST_DEFAULT = 2**-6  # Eight epsilons of an 8-bit float would let all zeros pass.
 _CHUNK = 1 << 19
+_GAP, _FEWEST_TYPICAL = 64, 8  # Among the few smallest of any values, such a gap may be chance.
+_NARROW = 4
+_NEAR_MISS = 64
 
 
 class Tolerance(NamedTuple):
@@ -45,7 +48,7 @@ def judge(
 ) -> Closeness:
     shape, actual, expected = actual.shape, actual.reshape(-1), expected.reshape(-1)
     epsilon = epsilon_of(actual.dtype)
-    max_error, inexact = 0.0, 0
+    max_error, inexact, hint = 0.0, 0, ""
     if epsilon is None and not any(tolerance):
         wrong = actual != expected
         if actual.dtype == bool:  # NumPy reads any byte but zero as True, poison included.
@@ -57,6 +60,8 @@ def judge(
             part = slice(start, start + _CHUNK)
             wrong[part], found = _beyond(actual[part], expected[part], rtol, atol)
             max_error, inexact = max(max_error, found.max_error), inexact + found.inexact
+        if wrong.any() and (rtol or atol):
+            hint = _hint_for_near_miss(actual[wrong], expected[wrong], rtol, atol)
     if not wrong.any():
         return Closeness(max_error, inexact)
 
@@ -66,7 +71,21 @@ def judge(
     wrong_bytes = actual[wrong].view(np.uint8).reshape(-1, actual.itemsize)
     if unwritten := np.count_nonzero((wrong_bytes == poison).all(axis=1)):
         fault += f" ({unwritten:,} never written)"
-    return Closeness(fault=f"{fault}; at {where}, {actual[first]} should be {expected[first]}")
+    example = f"at {where}, {actual[first]} should be {expected[first]}"
+    return Closeness(fault=f"{fault}; {example}{hint}")
+
+
+def _hint_for_near_miss(
+    actual: NDArray[Any], expected: NDArray[Any], rtol: float, atol: float
+) -> str:
+    # Beyond the loosest default, a miss is no longer like rounding.
+    times = min(_NEAR_MISS, _LOOSEST_DEFAULT * 4 / rtol) if rtol else _NEAR_MISS
+    if _beyond(actual, expected, times * rtol, times * atol)[0].any():
+        return ""
+    return (
+        f". All narrowly miss rtol={rtol:.2g} and atol={atol:.2g}, as long sums in another order "
+        "do; if that is the cause, pass a wider atol"
+    )
 
 
 def resolved(
@@ -99,8 +118,15 @@ def _typical_size(expected: NDArray[Any]) -> float:
     if expected.size > _CHUNK:  # At random, since a stride could land on one column.
         expected = expected[np.random.default_rng(0).integers(expected.size, size=_CHUNK // 4)]
     sizes = np.abs(_widened(expected))
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    sizes = _without_fills(np.sort(sizes[np.isfinite(sizes) & (sizes > 0)]))
     return float(np.median(sizes)) if sizes.size else 0.0
+
+
+def _without_fills(sizes: NDArray[Any]) -> NDArray[Any]:
+    """A mask's fill, such as -1e9, may be most of an answer: a narrow cluster far above others."""
+    is_gap = sizes[_FEWEST_TYPICAL:] / _GAP > sizes[_FEWEST_TYPICAL - 1 : -1]
+    lowest, *higher = np.split(sizes, _FEWEST_TYPICAL + np.flatnonzero(is_gap))
+    return np.concatenate([lowest, *(each for each in higher if each[-1] / _NARROW > each[0])])
 
 
 def _beyond(

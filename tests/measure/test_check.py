@@ -274,6 +274,44 @@ def test_one_huge_column_excuses_no_error_in_the_others(rows):
     assert kl.compare(variants, (x,), reference=lambda x: x).rows["zeroes"].status == "wrong"
 
 
+@pytest.mark.parametrize("dtype", "ef")
+@pytest.mark.parametrize("shown", [1, 100, 200])
+@pytest.mark.parametrize(
+    "masked", [lambda s: -1e4, lambda s: s - 1e4, lambda s: np.finfo(s.dtype).min]
+)
+def test_a_masks_fill_excuses_no_error_in_what_it_leaves(device, dtype, shown, masked):
+    def off_by(epsilons):
+        scale = 1 + epsilons * np.finfo(dtype).eps
+
+        def call(s):
+            s = kl.to_numpy(s)
+            return device.asarray(np.where(np.arange(256) < shown, s * scale, masked(s)))
+
+        return call
+
+    scores = np.random.default_rng(0).standard_normal((64, 256)).astype(dtype)
+    variants = {"rounded": off_by(2), "wrong": off_by(100)}
+    rows = rows_of(variants, (device.asarray(scores),), off_by(0))
+    assert rows.status.tolist() == ["ok", "wrong"]
+
+
+def test_what_cancellation_leaves_does_not_pass_for_the_typical_size():
+    a, b, c = np.random.default_rng(0).integers(-9, 10, (3, 10_000)) / 10
+    assert np.count_nonzero((abs(a + b + c) > 0) & (abs(a + b + c) < 1e-15)) > 8
+    rows = rows_of(
+        {"other order": lambda a, b, c: a + (b + c)}, (a, b, c), lambda a, b, c: a + b + c
+    )
+    assert rows.status.tolist() == ["ok"]
+
+
+def test_only_a_near_miss_points_to_the_tolerance(host):
+    variants = {"near": lambda x: x * np.float32(1 + 1e-5), "far": lambda x: x * np.float32(1.001)}
+    rows = rows_of(variants, (host,), lambda x: x)
+    assert rows.status.tolist() == ["wrong", "wrong"]
+    assert f"rtol=9.5e-07 and atol={2**-20 * np.median(host):.2g}" in rows.reason["near"]
+    assert "atol" not in rows.reason["far"]
+
+
 def test_host_and_device_variants_in_turn_each_answer_for_their_own_input(device):
     def spoils_on_host(x):
         x[0] = 7

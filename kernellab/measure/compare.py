@@ -67,7 +67,7 @@ def compare(
         instructions: Regular expressions to count in the kernels' PTX, by label.
         seed: Seeds the order of the rounds and the bootstrap.
     """
-    check_arguments(variants, args, cache)
+    check_arguments(variants, args, reference, cache)
     optional = {"nbytes": nbytes, "flops": flops, "rtol": rtol, "atol": atol, "band": band}
     optional["peak_gflops"] = peak_gflops
     check_numbers(budget=budget, seed=seed, **{k: v for k, v in optional.items() if v is not None})
@@ -164,7 +164,7 @@ def refused(name: str, error: Exception) -> Row:
     return Row(name, "failed", f"{type(error).__name__}: {error}")
 
 
-def check_arguments(variants: Any, args: Any, cache: str) -> None:
+def check_arguments(variants: Any, args: Any, reference: Any, cache: str) -> None:
     if not isinstance(variants, Mapping):
         raise TypeError("variants must be a dict of callables by name")
     if not variants:
@@ -178,6 +178,8 @@ def check_arguments(variants: Any, args: Any, cache: str) -> None:
             raise ValueError(f"variants[{name!r}] has the name of one of the ceilings")
     if not isinstance(args, list | tuple):
         raise TypeError("args must be a tuple; for one argument, write args=(x,)")
+    if not (reference is None or callable(reference) or isinstance(reference, Variant)):
+        raise TypeError(f"reference must be a function of args, not {type(reference).__name__}")
     if cache not in ("cold", "warm"):
         raise ValueError(f"cache must be 'cold' or 'warm', not {cache!r}")
 

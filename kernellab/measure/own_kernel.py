@@ -108,9 +108,9 @@ class Kernel:
         if len(parameters) == len(given) + 1 and parameters[-1].is_array is False:
             given.append(np.int32(count) if parameters[-1].dtype is None else count)
         if len(parameters) != len(given):
-            raise TypeError(
-                f"{self!r} gets {len(args)} arguments and {len(outs)} results, and may take a count"
-            )
+            gets = f"{self!r} gets {len(args)} arguments and {len(outs)} results"
+            hint = "" if outs else ". kl.compare passes out= only if it has a reference"
+            raise TypeError(f"{gets}, and may take a count{hint}")
         with Site(arrays, lambda place: f"array {place}") as site:
             kernel = self.on(site.device, **defines)
             values = [_argument(site.device, *pair) for pair in zip(parameters, given, strict=True)]

@@ -89,15 +89,13 @@ def tune(
 
     if not _is_code(call):
         raise TypeError(f"call must be a function, not {type(call).__name__}")
-    check_arguments({"call": call}, args, cache)
+    check_arguments({"call": call}, args, reference, cache)
     numbers = {"budget": budget, "rtol": rtol, "atol": atol, "seed": seed}
     check_numbers(**{name: value for name, value in numbers.items() if value is not None})
     if reference is None:
         raise TypeError(
             "reference is needed, or the fastest setting might be one that does nothing"
         )
-    if not _is_code(reference):
-        raise TypeError(f"reference must be a function of args, not {type(reference).__name__}")
     places = [place for place, arg in enumerate(args) if is_array(arg)]
     if in_place is not None and (isinstance(in_place, bool | float) or in_place not in places):
         raise ValueError(f"in_place must be the position of an array in args, not {in_place!r}")

@@ -19,16 +19,15 @@ def _digest(parts: Iterable[bytes]) -> str:
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
 
 
-def _contents(paths: Iterable[Path], suffixes: set[str]) -> Iterable[bytes]:
-    return (
-        path.read_bytes() for path in sorted(paths) if path.suffix in suffixes and path.is_file()
-    )
+def _contents(paths: Iterable[Path], suffixes: set[str]) -> dict[Path, bytes]:
+    files = (path for path in sorted(paths) if path.suffix in suffixes and path.is_file())
+    return {path: path.read_bytes() for path in files}
 
 
 @functools.cache
 def _package_digest() -> str:
     package = [*Path(kernellab.__file__).parent.rglob("*"), *bundled("data").iterdir()]
-    return _digest(_contents(package, _CODE))
+    return _digest(_contents(package, _CODE).values())
 
 
 def fingerprint(job: Job) -> dict[str, str]:
@@ -36,13 +35,14 @@ def fingerprint(job: Job) -> dict[str, str]:
     notebook, device = job.notebook, job.node or (job.device and job.device.describe())
     cells = json.loads(notebook.path.read_bytes())["cells"]
     code = ["".join(cell["source"]).encode() for cell in cells if cell["cell_type"] == "code"]
+    beside = _contents(notebook.path.parent.iterdir(), _CODE - {".csv"})
     values = job.values
     cases = Path(file).read_bytes() if (file := values.pop("case_file", None)) else b""
     return {
         "the parameters": _digest([repr(sorted(values.items())).encode()]),
         "the case file": _digest([cases]),
         "the notebook": _digest(code),
-        "the code beside it": _digest(_contents(notebook.path.parent.iterdir(), _CODE - {".csv"})),
+        **{f"{path.name} beside the notebook": _digest([text]) for path, text in beside.items()},
         "kernellab": _package_digest(),
         "the device or its driver": _digest([repr(device).encode()]),
     }
@@ -64,4 +64,4 @@ def is_finished(out: Path, now: Mapping[str, str]) -> bool:
 
 
 def differences(before: Mapping[str, str], now: Mapping[str, str]) -> str:
-    return " and ".join(part for part in now if before.get(part) != now[part])
+    return " and ".join(part for part in {**now, **before} if before.get(part) != now.get(part))

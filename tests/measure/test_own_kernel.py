@@ -38,6 +38,12 @@ def compiled_by_its_library(device):
     return pyopencl.Program(device.asarray(X).context, TEXTS["OpenCL"]).build().scale
 
 
+def test_without_a_reference_the_missing_out_is_explained(device):
+    variants, args = {"k": TEXTS[device.language]}, (device.asarray(X), np.float32(3))
+    row = kl.compare(variants, args, reference=None).rows["k"]
+    assert row.status == "failed" and "only if it has a reference" in row.reason
+
+
 @pytest.mark.filterwarnings("ignore:Non-empty compiler output")
 def test_text_files_and_compiled_kernels_are_variants(device, tmp_path):
     (file := tmp_path / "scale.txt").write_text(TEXTS[device.language])

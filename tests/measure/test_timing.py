@@ -184,6 +184,7 @@ def test_one_differing_byte_is_found_at_any_alignment(device, where):
         ({"seed": -1}, ValueError, "seed must be"),
         ({"budget": None}, ValueError, "budget must be"),
         ({"peak_gflops": "high"}, ValueError, "peak_gflops must be"),
+        ({"reference": np.ones(3)}, TypeError, "reference must be a function of args, not ndarray"),
         ({"reference": lambda: None}, TypeError, "reference must return an array"),
     ],
 )

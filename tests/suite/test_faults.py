@@ -109,7 +109,10 @@ def test_resume_refuses_what_would_mix_results(tmp_path):
     assert "the parameters changed" in refusal("--out", "run", "-p", "n", "2")
     (tmp_path / "kernel.cl").write_text("// new")
     notebook(tmp_path / "mine.ipynb", WRITE + "; 0", parameters="n = 1")
-    assert "the notebook and the code beside it changed" in refusal("--out", "run")
+    assert "the notebook and kernel.cl beside the notebook changed" in refusal("--out", "run")
+    assert cli("run", "mine.ipynb", "--out", "later", cwd=tmp_path).returncode == 0
+    (tmp_path / "kernel.cl").unlink()
+    assert "as kernel.cl beside the notebook changed" in refusal("--out", "later")
     assert (tmp_path / "run/mine/done").exists()
 
 

@@ -35,6 +35,8 @@ def fuse(function: Callable[..., Any]) -> "Fused":
     """
     if not callable(function):
         raise TypeError(f"fuse takes a function, not {type(function).__name__}")
+    if _parameters_and_signature(function)[0][:1] == ["self"]:
+        raise TypeError("fuse cannot decorate a method; fuse the bound one, kl.fuse(self.method)")
     return Fused(function)
 
 

@@ -314,6 +314,7 @@ def test_an_arguments_name_stays_text(device):
         (lambda x: add(x.astype(np.int8), 300), OverflowError, "300"),
         (lambda x: kl.relu(x, out=x.astype(int)), TypeError, "out has type int64"),
         (lambda x: kl.fuse(x), TypeError, "fuse takes a function"),
+        (lambda x: kl.fuse(lambda self, x: x), TypeError, "cannot decorate a method"),
     ],
 )
 def test_bad_input(device, call, error, words):

@@ -51,8 +51,8 @@ def print_diff(found: Diff) -> None:
         table = Table("", *found.rows.columns[3:], box=box.SIMPLE_HEAD, padding=0, show_edge=False)
         for column in table.columns[1:]:
             column.no_wrap = True
-        for *name, old, new, ratio, verdict in found.rows.to_numpy():
-            cells = map(Text, (", ".join(name), old, new, ratio))
+        for experiment, case, variant, *figures, verdict in found.rows.to_numpy():
+            cells = map(Text, (f"{experiment}, {case}, {variant}", *figures))
             table.add_row(*cells, Text(verdict, _STYLES.get(verdict, "dim")))
         console.print(table)
     for note in found.notes:

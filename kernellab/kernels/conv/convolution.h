@@ -50,6 +50,7 @@ INLINE int take(u32* rest, u32 count) {
 // Neighbouring elements that move in one access.
 #define PACK(count) struct __attribute__((aligned((count) * sizeof(element)))) { element at[count]; }
 #define FOR(index, count) UNROLL for (int index = 0; index < (count); ++index)
+#define VECTORISE _Pragma("clang loop vectorize(assume_safety)")
 
 // A large filter's taps are not unrolled, or the code would outgrow the instruction cache.
 #if R * S <= 25

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 
-from kernellab.kernels.conv import direct, tensor_cores, tiled, wide_vectors
+from kernellab.kernels.conv import depthwise, direct, tensor_cores, tiled, wide_vectors
 from kernellab.kernels.conv.problem import Plan, Problem, Target
 
 ROUTES: dict[str, Callable[[Problem, Target], Iterator[Plan]]] = {
     "im2col": tensor_cores.im2col_plans,
     "halo": tensor_cores.halo_plans,
     "wide_vectors": wide_vectors.plans,
+    "depthwise": depthwise.plans,
     "tiled": tiled.plans,
     "direct": direct.plans,
 }
@@ -23,6 +24,7 @@ def routes(problem: Problem, target: Target) -> list[str]:
         needs = {"im2col": "wgmma", "halo": "mma.sync"}
         usable = [route for route in needs if needs[route] in target.instructions]
         found[:0] = usable if tensor_cores.suits_im2col(problem) else usable[::-1]
+    found += ["depthwise"] * target.is_cpu
     return found[::-1] if problem.filters < _FEWEST_SHARING_FILTERS else found
 
 

@@ -12,7 +12,6 @@
 #else
 #define STORE_16(values, to) vstore16(values, 0, to)
 #endif
-#define VECTORISE _Pragma("clang loop vectorize(assume_safety)")
 
 #define PATCH_H ROWS_READ(TILE_H)
 #define PATCH_W COLUMNS_READ(TILE_W)

@@ -60,6 +60,24 @@ def random_layer(rng, dtype):
     return [laid_out(x, pick(*LAYOUTS)), laid_out(w, pick(*LAYOUTS)), *bias], options
 
 
+def random_depthwise_layer(rng):
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    taps, groups = pick((3, 3), (3, 3), (1, 1), (5, 2), (7, 7), (2, 13)), pick(3, 8, 21, 135)
+    options = {
+        "stride": pick((1, 1), (1, 1), (2, 2), (1, 3)),
+        "padding": pick((0, 0), (1, 1), (2, 9)),
+        "dilation": pick((1, 1), (1, 1), (2, 3)),
+    }
+    spans = zip(taps, options["dilation"], options["padding"], strict=True)
+    sides = [max((t - 1) * d + 1 - 2 * p, 1) + pick(0, 3, 8, 21, 140) for t, d, p in spans]
+    shapes = (pick(1, 2), groups, *sides), (groups * pick(1, 1, 1, 2), 1, *taps)
+    x, w, *bias = layer(*shapes, pick("e", "f"), has_bias=pick(True, False))
+    x = laid_out(x, pick("NCHW", "NCHW", "last", "padded", "shifted"))
+    return [x, laid_out(w, pick(*LAYOUTS)), *bias], options | {"groups": groups}
+
+
 def by_route(route, rank=0):
     """As conv2d, with that route's plan of this rank, or the default if the route has none."""
 

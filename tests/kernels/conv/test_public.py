@@ -128,7 +128,9 @@ def test_each_kind_of_layer_gets_its_kernel():
     assert route(x, many, True, HOPPER._replace(instructions={"mma.sync"})) == "halo"
     assert route(x, many, False) == route(x, many, True, Target(20)) == "tiled"
     assert route(x, (64, 1, 3, 3), True, groups=64) == "direct"
-    assert route(x, many, False, Target(2, is_cpu=True)) == "wide_vectors"
+    cpu = Target(2, is_cpu=True)
+    assert route(x, many, False, cpu) == "wide_vectors"
+    assert {route(x, (64, 1, 3, 3), is_half, cpu, 64) for is_half in (0, 1)} == {"depthwise"}
 
 
 def test_offsets_are_wide_only_where_they_must_be():

@@ -9,7 +9,7 @@ from kernellab.kernels.conv.plan import ROUTES
 from kernellab.kernels.conv.problem import CHANNELS_LAST, Tensor
 from kernellab.kernels.conv.run import copy_of
 from tests.arrays import assert_same_bits, mirror_view
-from tests.kernels.conv.layers import by_route, check, layer, random_layer
+from tests.kernels.conv.layers import by_route, check, layer, random_depthwise_layer, random_layer
 
 TENSOR_ROUTES = ("halo", "im2col")
 
@@ -38,6 +38,24 @@ def test_any_plan_of_any_layer_agrees_with_float64(device, route, seed):
 def test_small_layers(device, route, x, w, layout, options):
     dtype = "e" if route in TENSOR_ROUTES or layout == "last" else "f"
     check(device, by_route(route), layer(x, w, dtype, layout), **options)
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(seed=st.integers(0, 2**32))
+def test_any_depthwise_layer_agrees_with_float64(device, seed):
+    rng = np.random.default_rng(seed)
+    args, options = random_depthwise_layer(rng)
+    check(device, by_route("depthwise", int(rng.integers(6))), args, **options)
+
+
+@pytest.mark.small
+@pytest.mark.parametrize(
+    ("x", "layout", "stride"),
+    [((1, 11, 4, 11), "last", 1), ((1, 2, 9, 19), "NCHW", 1), ((1, 2, 5, 11), "NCHW", 2)],
+)
+def test_small_depthwise_layers(device, x, layout, stride):
+    options = {"stride": (stride, stride), "padding": (1, 1), "groups": x[1]}
+    check(device, by_route("depthwise"), layer(x, (x[1], 1, 3, 3), "f", layout), **options)
 
 
 @pytest.mark.parametrize("route", ROUTES)

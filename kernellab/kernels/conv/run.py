@@ -48,33 +48,42 @@ def bind(device: Device, given: Problem, plan: Plan) -> Convolve:
     kernel = device.kernel(file_of(plan.route), plan.route, **plan.defines)
     if plan.shared_bytes:
         kernel.reserve_shared(plan.shared_bytes)
-    given, problem, threads = given.simplified(), plan.problem, int(plan.defines["THREADS"])
+    given, threads = given.simplified(), int(plan.defines["THREADS"])
     arguments = (_im2col_arguments if plan.route == "im2col" else _arguments)(device, plan)
-
     copies = plan.copies
-
-    def pack_filters(x: View, w: View) -> View:
-        blocks = problem.groups * ceil_div(problem.filters, wide_vectors.BLOCK)
-        packed = device.empty(
-            (blocks, problem.channels, problem.taps, wide_vectors.BLOCK), np.float32
-        )
-        packer = device.kernel(file_of(plan.route), "pack_filters", **plan.defines)
-        packer(blocks, 1, *arguments(x, w, None, packed))
-        return packed
+    pack = _filter_packer(device, plan, arguments) if plan.route == "wide_vectors" else None
 
     def convolve(x: View, w: View, bias: View | None, y: View) -> None:
         if copies.x:
             x = copy_of(device, as_view(x, given.x), copies.x, copies.left)
         if copies.w:
             w = copy_of(device, w, copies.w)
-        if plan.route == "wide_vectors":
-            w = pack_filters(x, w)
+        if pack:
+            w = pack(x, w)
         result = _room(device, copies.y, y) if copies.y else y
         kernel(plan.groups, threads, *arguments(x, w, bias, result))
         if result is not y:
             copy(device, result._replace(shape=y.shape), y)
 
     return convolve
+
+
+def _filter_packer(
+    device: Device, plan: Plan, arguments: Callable[..., list[Any]]
+) -> Callable[[View, View], View]:
+    problem, kernel = (
+        plan.problem,
+        device.kernel(file_of(plan.route), "pack_filters", **plan.defines),
+    )
+    blocks = problem.groups * ceil_div(problem.filters, wide_vectors.BLOCK)
+    shape = (blocks, problem.channels, problem.taps, wide_vectors.BLOCK)
+
+    def pack(x: View, w: View) -> View:
+        packed = device.empty(shape, np.float32)
+        kernel(blocks, 1, *arguments(x, w, None, packed))
+        return packed
+
+    return pack
 
 
 def as_view(view: View, tensor: Tensor) -> View:

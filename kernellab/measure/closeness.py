@@ -12,7 +12,7 @@ _LOOSEST_DEFAULT = 2**-6  # Eight epsilons of an 8-bit float would let all zeros
 _CHUNK = 1 << 19
 _GAP, _FEWEST_TYPICAL = 64, 8  # Among the few smallest of any values, such a gap may be chance.
 _NARROW = 4
-_NEAR_MISS = 64
+_NEAR_MISS, _WIDEST_NEAR_MISS = 64, 2**-4  # Times the tolerance, and of the value.
 
 
 class Tolerance(NamedTuple):
@@ -60,7 +60,7 @@ def judge(
             part = slice(start, start + _CHUNK)
             wrong[part], found = _beyond(actual[part], expected[part], rtol, atol)
             max_error, inexact = max(max_error, found.max_error), inexact + found.inexact
-        if wrong.any() and (rtol or atol):
+        if wrong.any() and rtol and tolerance.atol is None:
             hint = _hint_for_near_miss(actual[wrong], expected[wrong], rtol, atol)
     if not wrong.any():
         return Closeness(max_error, inexact)
@@ -78,8 +78,7 @@ def judge(
 def _hint_for_near_miss(
     actual: NDArray[Any], expected: NDArray[Any], rtol: float, atol: float
 ) -> str:
-    # Beyond the loosest default, a miss is no longer like rounding.
-    times = min(_NEAR_MISS, _LOOSEST_DEFAULT * 4 / rtol) if rtol else _NEAR_MISS
+    times = min(_NEAR_MISS, _WIDEST_NEAR_MISS / rtol)
     if _beyond(actual, expected, times * rtol, times * atol)[0].any():
         return ""
     return (

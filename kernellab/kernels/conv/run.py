@@ -71,10 +71,8 @@ def bind(device: Device, given: Problem, plan: Plan) -> Convolve:
 def _filter_packer(
     device: Device, plan: Plan, arguments: Callable[..., list[Any]]
 ) -> Callable[[View, View], View]:
-    problem, kernel = (
-        plan.problem,
-        device.kernel(file_of(plan.route), "pack_filters", **plan.defines),
-    )
+    kernel = device.kernel(file_of(plan.route), "pack_filters", **plan.defines)
+    problem = plan.problem
     blocks = problem.groups * ceil_div(problem.filters, wide_vectors.BLOCK)
     shape = (blocks, problem.channels, problem.taps, wide_vectors.BLOCK)
 

@@ -24,7 +24,13 @@ from kernellab.kernels.peer_libraries import unavailable
 from kernellab.kernels.shapes import shapes_of
 from kernellab.measure.compare import compare
 from kernellab.results import folder, plots, provenance
-from kernellab.results.claims import VERDICTS, judge_accuracy, judge_claim, readable_claims
+from kernellab.results.claims import (
+    VERDICTS,
+    judge_accuracy,
+    judge_claim,
+    judge_exactness,
+    readable_claims,
+)
 from kernellab.results.comparison import Comparison
 from kernellab.results.data import bundled_cases, chosen, read_data
 from kernellab.results.estimates import DEVICE
@@ -173,13 +179,26 @@ class Experiment:
         self, text: str, result: Comparison, errors: Mapping[str, float], *, bound: float
     ) -> Shown:
         """Judge the claim that each of these variants' relative errors is within the bound."""
-        case = self._case_of(result)
-        claim = {"case": case, "claim": text, "source": self._source}
         for variant, error in errors.items():
-            judge = partial(judge_accuracy, variant=variant, error=error, bound=bound)
-            judge(result)
-            self._claims[text, case, variant] = _Claim(claim, {variant}, judge)
+            self._claim_of_one(
+                text, result, variant, partial(judge_accuracy, error=error, bound=bound)
+            )
         return self._finding(text)
+
+    def claim_exactness(self, text: str, result: Comparison, variant: str) -> Shown:
+        """Judge the claim that `variant` gives the reference's very values."""
+        self._claim_of_one(text, result, variant, judge_exactness)
+        return self._finding(text)
+
+    def _claim_of_one(
+        self, text: str, result: Comparison, variant: str, judge: Callable[..., dict[str, Any]]
+    ) -> None:
+        result.row(variant)  # A wrong name is an error in this cell.
+        case = self._case_of(result)
+        columns = {"case": case, "claim": text, "source": self._source}
+        self._claims[text, case, variant] = _Claim(
+            columns, {variant}, partial(judge, variant=variant)
+        )
 
     def _finding(self, text: str) -> Shown:
         return shown_table(readable_claims(self._judged_claims(text)))

@@ -106,6 +106,18 @@ def judge_accuracy(result: Comparison, variant: str, error: float, bound: float)
     }
 
 
+def judge_exactness(result: Comparison, variant: str) -> dict[str, Any]:
+    """Whether `variant` gives the reference's very values, as columns of claims.csv."""
+    claim = {"variant": variant, "over": "the reference", "metric": "values that differ"}
+    if (row := result.row(variant)).status == "wrong":
+        return claim | {"verdict": "reversed", "reason": row.reason}
+    if (count := row.facts.get("inexact")) is None:
+        reason = _why_no_result([row]) or "there is no reference"
+        return claim | {"verdict": NOT_MEASURABLE, "reason": reason}
+    verdict = "reversed" if count else "holds"
+    return claim | {"verdict": verdict, "value": count, "reason": f"{count:,} differ"}
+
+
 def _why_no_result(rows: list[Row]) -> str:
     failed = (row for row in rows if row.status != "ok")
     return next((f"{row.variant} is {row.status}: {row.reason}" for row in failed), "")

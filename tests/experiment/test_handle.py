@@ -3,6 +3,7 @@ import json
 import math
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -69,6 +70,21 @@ def test_accuracy_is_judged_against_its_bound(tmp_path, monkeypatch):
     claims = pd.read_csv(tmp_path / "claims.csv")
     assert claims.verdict.tolist() == ["holds", "holds", "reversed", "reversed", NOT_MEASURABLE]
     assert claims.value[:3].tolist() == [0, 0.01, 0.011]
+
+
+def test_exactness_is_judged_by_the_values_that_differ(tmp_path):
+    variants = {"same": np.copy, "close": lambda x: np.nextafter(x, 2), "far": np.negative}
+    variants["raises"] = lambda x: 1 / 0
+    lab = Experiment("mine", out=tmp_path)
+    result = lab.compare("case", variants, (np.ones(3),), reference=np.copy, budget=0)
+    for name in variants:
+        lab.claim_exactness("exact", result, name)
+    unchecked = lab.compare("unchecked", {"same": np.copy}, (np.ones(3),), reference=None, budget=0)
+    lab.claim_exactness("exact", unchecked, "same")
+    lab.finish()
+    claims = pd.read_csv(tmp_path / "claims.csv")
+    assert claims.verdict.tolist() == ["holds", "reversed", "reversed", *[NOT_MEASURABLE] * 2]
+    assert claims.value[:2].tolist() == [0, 3]
 
 
 def standing(result, targets):

@@ -4,7 +4,7 @@ import datetime
 import html
 import os
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -40,11 +40,14 @@ RUNNERS_DEVICE = "KERNELLAB_RUNNERS_DEVICE"
 """Set by the runner, which has that device open too and is no stranger on it."""
 _BUDGET_SECONDS = 0.25
 
+_Judge = partial[dict[str, Any]]
+"""Takes a comparison, and gives columns of claims.csv."""
+
 
 class _Claim(NamedTuple):
     columns: dict[str, Any]
     variants: set[str]
-    judge: Callable[[Comparison], dict[str, Any]]
+    judge: _Judge
 
 
 class Experiment:
@@ -158,21 +161,15 @@ class Experiment:
         `among` is how many variants this one was picked from. Gives the finding
         for every pair and case under this text so far.
         """
-        case = self._case_of(result)
-        judge = partial(judge_claim, variant=variant, over=over, metric=metric, among=among)
-        judge(result)  # A wrong name is an error in this cell.
-        claim: dict[str, Any] = {
-            "case": case,
-            "claim": text,
-            "source": self._source if source is None else source,
-        }
+        columns: dict[str, Any] = {} if source is None else {"source": source}
         if published:
             figures = {row["figure"]: row for row in read_data(f"{self._name}_published")}
             before, after = (figures[figure] for figure in published)
             note = f"{before['value']} → {after['value']} {after['unit']}, {after['device']}"
-            claim["published"] = float(before["value"]) / float(after["value"])
-            claim["published_note"] = note
-        self._claims[text, case, variant, over, metric] = _Claim(claim, {variant, over}, judge)
+            columns["published"] = float(before["value"]) / float(after["value"])
+            columns["published_note"] = note
+        judge = partial(judge_claim, variant=variant, over=over, metric=metric, among=among)
+        self._add_claim(text, result, (variant, over), judge, **columns)
         return self._finding(text)
 
     def claim_accuracy(
@@ -180,25 +177,23 @@ class Experiment:
     ) -> Shown:
         """Judge the claim that each of these variants' relative errors is within the bound."""
         for variant, error in errors.items():
-            self._claim_of_one(
-                text, result, variant, partial(judge_accuracy, error=error, bound=bound)
-            )
+            judge = partial(judge_accuracy, variant=variant, error=error, bound=bound)
+            self._add_claim(text, result, (variant,), judge)
         return self._finding(text)
 
     def claim_exactness(self, text: str, result: Comparison, variant: str) -> Shown:
         """Judge the claim that `variant` gives the reference's very values."""
-        self._claim_of_one(text, result, variant, judge_exactness)
+        self._add_claim(text, result, (variant,), partial(judge_exactness, variant=variant))
         return self._finding(text)
 
-    def _claim_of_one(
-        self, text: str, result: Comparison, variant: str, judge: Callable[..., dict[str, Any]]
+    def _add_claim(
+        self, text: str, result: Comparison, variants: tuple[str, ...], judge: _Judge, **more: Any
     ) -> None:
-        result.row(variant)  # A wrong name is an error in this cell.
         case = self._case_of(result)
-        columns = {"case": case, "claim": text, "source": self._source}
-        self._claims[text, case, variant] = _Claim(
-            columns, {variant}, partial(judge, variant=variant)
-        )
+        judge(result)  # A wrong name is an error in this cell.
+        columns = {"case": case, "claim": text, "source": self._source} | more
+        key = text, case, *variants, judge.keywords.get("metric", "")
+        self._claims[key] = _Claim(columns, set(variants), judge)
 
     def _finding(self, text: str) -> Shown:
         return shown_table(readable_claims(self._judged_claims(text)))

@@ -56,12 +56,11 @@ def judge(
     else:
         rtol, atol = resolved(tolerance, actual.dtype, lambda: expected)
         wrong = np.empty(actual.shape, bool)
-        for start in range(0, actual.size, _CHUNK):
-            part = slice(start, start + _CHUNK)
+        for part in _chunks(actual.size):
             wrong[part], found = _beyond(actual[part], expected[part], rtol, atol)
             max_error, inexact = max(max_error, found.max_error), inexact + found.inexact
         if wrong.any() and rtol and tolerance.atol is None:
-            hint = _hint_for_near_miss(actual[wrong], expected[wrong], rtol, atol)
+            hint = _hint_for_near_miss(actual, expected, rtol, atol)
     if not wrong.any():
         return Closeness(max_error, inexact)
 
@@ -75,11 +74,16 @@ def judge(
     return Closeness(fault=f"{fault}; {example}{hint}")
 
 
+def _chunks(size: int) -> list[slice]:
+    return [slice(start, start + _CHUNK) for start in range(0, size, _CHUNK)]
+
+
 def _hint_for_near_miss(
     actual: NDArray[Any], expected: NDArray[Any], rtol: float, atol: float
 ) -> str:
     times = min(_NEAR_MISS, _WIDEST_NEAR_MISS / rtol)
-    if _beyond(actual, expected, times * rtol, times * atol)[0].any():
+    wider = times * rtol, times * atol
+    if any(_beyond(actual[part], expected[part], *wider)[0].any() for part in _chunks(actual.size)):
         return ""
     return (
         f". All narrowly miss rtol={rtol:.2g} and atol={atol:.2g}, as long sums in another order "

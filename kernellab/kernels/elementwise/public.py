@@ -35,8 +35,6 @@ def fuse(function: Callable[..., Any]) -> "Fused":
     """
     if not callable(function):
         raise TypeError(f"fuse takes a function, not {type(function).__name__}")
-    if _parameters_and_signature(function)[0][:1] == ["self"]:
-        raise TypeError("fuse cannot decorate a method; fuse the bound one, kl.fuse(self.method)")
     return Fused(function)
 
 
@@ -54,6 +52,10 @@ class Fused:
         functools.update_wrapper(self, function, updated=())
         self._policy, self._style = policy or Policy(), style
         self._parameters, self.__signature__ = _parameters_and_signature(function)
+        if self._parameters[:1] == ["self"]:
+            raise TypeError(
+                "fuse cannot decorate a method; fuse the bound one, kl.fuse(self.method)"
+            )
         self._program = functools.lru_cache(_MOST_REMEMBERED)(self._new_program)
         self._repeats: dict[Any, Repeat | None] = {}
 

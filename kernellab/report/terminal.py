@@ -1,5 +1,7 @@
 """The verdicts, for a terminal."""
 
+import textwrap
+
 from rich import box
 from rich.console import Console
 from rich.padding import Padding
@@ -12,6 +14,7 @@ from kernellab.results.claims import NOT_MEASURABLE
 
 _STYLES = {"holds": "bold green", "reversed": "bold red", "no effect": "cyan"}
 _STYLES |= {"faster": "bold green", "slower": "bold red", "same": "cyan"}
+_VALUES_WIDTH = 26  # A reason can be long, and would push the claim and the verdict off the screen.
 
 
 def print_verdicts(sections: list[Section]) -> None:
@@ -27,13 +30,13 @@ def print_verdicts(sections: list[Section]) -> None:
             if claim["claim"] != previous:
                 table.add_row(Text(previous := claim["claim"], "bold"))
             verdict = claim["verdict"].removesuffix(" on this device")
-            has_values = claim["verdict"] != NOT_MEASURABLE
+            values = claim["values"] if claim["verdict"] != NOT_MEASURABLE else ""
             table.add_row(
                 Padding.indent(
                     Text(f"{claim['compared']} ({claim['case']}; {claim['metric']})"), 2
                 ),
                 Text(claim["published"].partition(" ")[0]),
-                Text(claim["here"] or (claim["values"] if has_values else "")),
+                Text(claim["here"] or textwrap.fill(values, _VALUES_WIDTH)),
                 Text(verdict, _STYLES.get(verdict, "dim")),
             )
         if table.row_count:

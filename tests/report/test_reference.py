@@ -43,3 +43,13 @@ def test_diff_finds_only_what_changed(copy):
     assert [line for line in done.stdout.splitlines() if line.startswith("Regression")] == [
         "Regression: concat, odd, kl.concat takes 1.20 times as long"
     ]
+
+
+@pytest.mark.parametrize("width", [80, 160])
+def test_a_long_reason_leaves_room_for_claims_and_verdicts(copy, width):
+    claims = pd.read_csv(copy / "concat/claims.csv", dtype={"reason": object})
+    claims.loc[claims.metric == "local memory", "reason"] = "the device was shared; " * 8 + "END"
+    claims.to_csv(copy / "concat/claims.csv", index=False)
+    shown = cli("report", copy, cwd=copy, **NO_DEVICE, COLUMNS=str(width)).stdout
+    assert "…" not in shown and "END" in shown
+    assert "1. Wide moves are faster" in shown

@@ -21,6 +21,7 @@ ELSEWHERE = "its work is not all on the timed stream"
 _MAX_ROUNDS = 1000
 _CHEAP_SAMPLE_S = 1e-3
 _WAIT_NOISE_US = 15
+_LONG_CALL_US, _LONGEST_REST_US = 1000, 100_000
 _WAKE_UP_US = 20_000
 
 
@@ -122,8 +123,12 @@ def works_elsewhere(timer: Timer, entry: Entry) -> bool:
         return False
     least_us, usual_wait_us = timer.idle
     device_us, wait_us = entry.median_us(DEVICE), statistics.median(entry.waits_us or [0])
-    is_late = wait_us > 1.25 * device_us + usual_wait_us + _WAIT_NOISE_US
-    if device_us < least_us or (is_late and timer.device.info.waits_for_all_streams):
+    unexplained_us = wait_us - 1.25 * device_us - _WAIT_NOISE_US
+    is_late = timer.device.info.waits_for_all_streams and unexplained_us > usual_wait_us
+    if is_late and entry.enqueue_us > _LONG_CALL_US:
+        rest_us = min(entry.enqueue_us, _LONGEST_REST_US)
+        is_late = unexplained_us > 1.25 * timer.wait_after_rest_us(rest_us)
+    if device_us < least_us or is_late:
         return True
     # The call itself may have waited for another stream.
     could_hide_work = entry.enqueue_us > _WAIT_NOISE_US

@@ -77,10 +77,7 @@ class Timer:
     @functools.cached_property
     def idle(self) -> tuple[float, float]:
         """The least device time that shows a launch, and the usual wait after an empty one."""
-
-        def empty() -> None:
-            launch(self.device, "nothing", 1, np.uint32(0))
-
+        empty = self._launch_nothing
         enqueue_us, nothing, launches, waits = self.enqueue_us(empty), [], [], []
         for _ in range(9):
             nothing.append(self.device_us(lambda: None, False, 0) or 0.0)
@@ -88,6 +85,19 @@ class Timer:
             self.call_us(empty, False)
             waits.append(self.last_wait_us)
         return (statistics.median(nothing) + min(launches)) / 2, statistics.median(waits)
+
+    def wait_after_rest_us(self, rest_us: float) -> float:
+        """The wait after an empty launch that follows a rest, which leaves the host slow."""
+
+        def rest_and_launch() -> None:
+            time.sleep(rest_us / 1e6)
+            self._launch_nothing()
+
+        waits = []
+        for _ in range(9):
+            self.call_us(rest_and_launch, False)
+            waits.append(self.last_wait_us)
+        return statistics.median(waits)
 
     def passes_the_gate(self, work: Work, outputs: list[View], enqueue_us: float) -> bool:
         """Whether an output is written while the gate is shut: a mark made after it then stays."""
@@ -116,6 +126,9 @@ class Timer:
 
     def hold(self, microseconds: float) -> None:
         self._spin(round(microseconds * self._steps_per_us))
+
+    def _launch_nothing(self) -> None:
+        launch(self.device, "nothing", 1, np.uint32(0))
 
     def _spin(self, steps: int) -> None:
         launch(self.device, "hold", 1, np.uint32(min(steps, 2**32 - 1)), self._sink)

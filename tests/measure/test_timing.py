@@ -50,8 +50,36 @@ def test_the_hosts_time_is_left_out(device):
         empty_launch(device)
 
     row = measure(device, {"dawdle": dawdle}, cache="warm").frame.iloc[0]
-    assert row.metric == "device time"
+    assert (row.metric, row.note) == ("device time", "unchecked")
     assert row.median_us < 2500 < 5000 < row.call_us
+
+
+@pytest.mark.parametrize(("elsewhere_us", "metric"), [(0, "device time"), (1000, "call time")])
+def test_a_host_that_wakes_slowly_is_told_from_another_stream(
+    device, monkeypatch, elsewhere_us, metric
+):
+    if not device.id.startswith("cuda"):
+        pytest.skip("only CUDA waits for every stream")
+    import cupy
+
+    synchronize, stream, last = device.synchronize, cupy.cuda.Stream(non_blocking=True), [0.0]
+
+    def slow_after_a_rest():
+        synchronize()
+        now = time.perf_counter()
+        while now - last[0] > 0.004 and time.perf_counter() < now + 200e-6:
+            pass
+        last[0] = time.perf_counter()
+
+    def dawdle():
+        time.sleep(0.005)
+        empty_launch(device)
+        if elsewhere_us:
+            with stream:
+                timer_of(device).hold(elsewhere_us)
+
+    monkeypatch.setattr(device, "synchronize", slow_after_a_rest)
+    assert measure(device, {"dawdle": dawdle}, cache="warm").frame.metric.item() == metric
 
 
 def test_awkward_variants_get_a_labelled_time(device):

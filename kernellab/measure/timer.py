@@ -59,8 +59,7 @@ class Timer:
 
     def device_us(self, work: Work, cold: bool, enqueue_us: float) -> float | None:
         """The device's time for the work, or None if the call waits for the device."""
-        shortest = 1.5 * enqueue_us + _SHORTEST_HOLD_US
-        for hold_us in (shortest, 2 * shortest, 4 * shortest, 4 * shortest + _LAST_HOLD_US):
+        for hold_us in _holds_us(enqueue_us):
             self.hold(hold_us)
             if cold:
                 self._evict()
@@ -107,12 +106,17 @@ class Timer:
             work()
             device.synchronize()
             mark = int(device.get(start)[0]) ^ 0xA5
-            self.hold(2 * enqueue_us + _SHORTEST_HOLD_US)
-            device.fill(start, mark)
-            work()
-            device.synchronize()
-            if (device.get(start) == mark).all():
-                return True
+            for hold_us in _holds_us(enqueue_us):
+                self.hold(hold_us)
+                opening = device.mark()
+                device.fill(start, mark)
+                work()
+                opened_early = device.has_reached(opening)
+                device.synchronize()
+                if (device.get(start) == mark).all():
+                    return True
+                if not opened_early:  # Otherwise the lost mark shows nothing.
+                    break
         return False
 
     def let_host_threads_rest(self) -> None:
@@ -152,6 +156,12 @@ class Timer:
             wanted = max(4 * info.cache_bytes, 256 * _MIB)
         per_group = 64 * group_size(self.device)
         return scrambled(self.device, min(wanted, info.memory_bytes // 8) // per_group * per_group)
+
+
+def _holds_us(enqueue_us: float) -> tuple[float, ...]:
+    """Ever longer gates, to try until one outlasts the call."""
+    shortest = 1.5 * enqueue_us + _SHORTEST_HOLD_US
+    return shortest, 2 * shortest, 4 * shortest, 4 * shortest + _LAST_HOLD_US
 
 
 @functools.cache

@@ -168,6 +168,36 @@ def test_work_on_another_stream_does_not_look_free(device, waits):
         assert row.status == "wrong"
 
 
+@pytest.mark.parametrize("is_elsewhere", [False, True])
+def test_a_gate_that_opens_early_is_shut_again_for_longer(device, is_elsewhere):
+    kernel, x, out = kl.Kernel(TEXTS[device.language]), device.asarray(X), device.asarray(X)
+    if device.language == "CUDA":
+        import cupy
+
+        stream = cupy.cuda.Stream(non_blocking=True)
+
+        def elsewhere():
+            with stream:
+                kernel(x, 3, out=out)
+            stream.synchronize()
+
+    else:
+        import pyopencl
+
+        queue = pyopencl.CommandQueue(x.context)
+
+        def elsewhere():
+            kernel(x.with_queue(queue), 3, out=out.with_queue(queue))
+            queue.finish()
+
+    def work():
+        time.sleep(0.005)  # Far longer than the first gates, as on a busy host.
+        return elsewhere() if is_elsewhere else kernel(x, 3, out=out)
+
+    its_bytes = device.view(out)._replace(shape=(X.nbytes,), strides=(1,), dtype=np.dtype("uint8"))
+    assert timer_of(device).passes_the_gate(work, [its_bytes], enqueue_us=20) == is_elsewhere
+
+
 def test_the_cell_magic(device):
     shell = InteractiveShell()
     kl.load_ipython_extension(shell)

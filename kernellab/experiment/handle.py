@@ -4,7 +4,7 @@ import datetime
 import html
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -257,7 +257,8 @@ class Experiment:
         bests = {case: best_peer(result, ours, peers, metric) for case, result in results.items()}
         shown = self.table(caption, standings(results, ours, bests, targets or {}))
         if plot and (speedups := {case: best[1] for case, best in bests.items() if best}):
-            shown += self.figure(f"{caption}.", plot_standings(speedups, self._device_name))
+            devices = _devices_of(results[case] for case in speedups)
+            shown += self.figure(f"{caption}.", plot_standings(speedups, devices))
         return shown
 
     def details(self, caption: str, results: Mapping[str, Comparison]) -> Shown:
@@ -271,7 +272,9 @@ class Experiment:
         if (claims["unit"] == "µs").any():
             caption = "The claims about time: how many times faster the claimed winner is."
             self._figures = {caption: b""} | self._figures
-            shown += self.figure(caption, plot_claims(claims, self._device_name))
+            timed = claims.loc[claims["unit"] == "µs", "case"]
+            devices = _devices_of(self._comparisons[case] for case in timed)
+            shown += self.figure(caption, plot_claims(claims, devices))
         self._out = self._out or folder.new_run_folder(_reports_folder()) / _slug(self._name)
         self._save(self._out, claims)
         return shown
@@ -320,6 +323,11 @@ class Experiment:
             "versions": provenance.versions(),
             "commit": provenance.commit(),
             "device": self.device.describe(),
+            "cases_elsewhere": {
+                case: result.conditions.device
+                for case, result in self._comparisons.items()
+                if result.conditions.device != self._device_name
+            },
             "driver": self.device.info.driver,
             "clocks": _clock_ranges(clocks),
             "other_processes": self._other_processes,
@@ -337,6 +345,10 @@ class Experiment:
         }
         folder.write_json(out / folder.EXPERIMENT_FILE, record)
         print(f"saved in {out}")
+
+
+def _devices_of(results: Iterable[Comparison]) -> str:
+    return " and ".join(dict.fromkeys(result.conditions.device for result in results))
 
 
 def _reports_folder() -> Path:

@@ -1,5 +1,6 @@
 """What the page and the summary both say of an experiment."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +25,7 @@ def section_of(stored: Stored) -> Section:
     try:
         return Section(
             stored,
-            _setting(stored.record) if stored.record else "",
+            _setting(stored.record, stored.claims) if stored.record else "",
             readable_claims(stored.claims),
             {
                 table["caption"]: pd.DataFrame(table["rows"], columns=table["columns"])
@@ -50,9 +51,14 @@ def _figure(stored: Stored, file: str) -> bytes:
     return path.read_bytes()
 
 
-def _setting(record: dict[str, Any]) -> str:
+def _setting(record: dict[str, Any], claims: pd.DataFrame) -> str:
     device = record["device"]
     parts = [f"{device['name']} ({device['runtime']}, driver {device['driver']})"]
+    elsewhere = dict(record.get("cases_elsewhere", {}))
+    for name, count in Counter(elsewhere.values()).items():
+        claimed = claims["case"].map(elsewhere).eq(name)
+        share = f" and {claimed.sum()} of {len(claims)} verdicts" if claimed.any() else ""
+        parts.append(f"{count} case{'s' * (count > 1)}{share} on {name}")
     parts += [f"{record['parameters']['size']} size", f"seed {record['seed']}"]
     if clocks := record["clocks"]:
         parts.append(" to ".join(map(str, dict.fromkeys(clocks["core_mhz"]))) + " MHz")

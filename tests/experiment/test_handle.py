@@ -10,6 +10,8 @@ import pytest
 from kernellab._files import SIZES, bundled
 from kernellab.experiment import Experiment, handle
 from kernellab.experiment.standings import best_peer, standings
+from kernellab.report.sections import section_of
+from kernellab.results import folder
 from kernellab.results.claims import NOT_MEASURABLE
 from kernellab.results.comparison import Row
 from kernellab.results.data import read_data
@@ -41,6 +43,27 @@ def test_measuring_again_leaves_no_stale_verdict(tmp_path, monkeypatch):
     (saved,) = tmp_path.glob("reports/*/mine")
     assert pd.read_csv(saved / "claims.csv").verdict.tolist() == ["reversed"]
     assert len(pd.read_csv(saved / "results.csv")) == 2
+
+
+def test_a_case_on_another_device_is_credited_to_it(tmp_path, monkeypatch):
+    lab = Experiment("mine", out=tmp_path / "mine")
+
+    def measured_on(name, **options):
+        result = comparison({"a": 200, "b": 100})
+        result.conditions = dataclasses.replace(result.conditions, device=name)
+        return result
+
+    monkeypatch.setattr(handle, "compare", measured_on)
+    own = f"{lab.device.name} ({lab.device.info.runtime})"
+    lab.compare("here", own)
+    lab.claim("b wins", lab.compare("there", "Another (OpenCL)"), "b", over="a")
+    lab.finish()
+    (stored,) = folder.read_run(tmp_path)
+    assert stored.record["cases_elsewhere"] == {"there": "Another (OpenCL)"}
+    section = section_of(stored)
+    assert "1 case and 1 of 1 verdicts on Another (OpenCL)" in section.setting
+    (figure,) = section.figures.values()
+    assert b"Another (OpenCL). Bars" in figure
 
 
 @pytest.mark.parametrize(

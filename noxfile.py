@@ -66,8 +66,10 @@ def install_for_this_machine(session: nox.Session, *extras: str) -> Path:
     return python
 
 
-def every_portable_kernel() -> dict[str, str]:
-    """Makes the tests fail unless each of these kernels really ran."""
+def every_portable_kernel(session: nox.Session) -> dict[str, str]:
+    """Makes the tests fail unless each of these kernels really ran, if none were left out."""
+    if session.posargs:
+        return {}
     texts = [path.read_text() for path in (ROOT / "kernellab").rglob("*.cl")]
     if cuda_extra():  # Such a machine may have no OpenCL, and has no CPU runtime from us.
         texts = [text for text in texts if "for OpenCL alone" not in text]
@@ -88,7 +90,7 @@ def report(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests on every device that works, and every notebook at the quick size."""
     python = install_for_this_machine(session)
-    must_run = {} if session.posargs else every_portable_kernel()
+    must_run = every_portable_kernel(session)
     session.run(
         python.with_name("pytest"), "-m", "not nvrtc and not slurm", *session.posargs, env=must_run
     )
@@ -151,7 +153,7 @@ def oclgrind(session: nox.Session) -> None:
         env = {"OCL_ICD_VENDORS": nothing_else, "OCLGRIND_DATA_RACES": "1"}
         # By default its optimiser can make 128-bit integers, which it then cannot run.
         env |= {"OCLGRIND_BUILD_OPTIONS": "-O1", "KERNELLAB_CACHE": nothing_else}
-        env |= {"KERNELLAB_TEST_DEVICE_IS": "Oclgrind", **every_portable_kernel()}
+        env |= {"KERNELLAB_TEST_DEVICE_IS": "Oclgrind", **every_portable_kernel(session)}
         session.run("pytest", "-m", "small", "--oclgrind", *session.posargs, env=env)
 
 
@@ -165,6 +167,7 @@ def pocl(session: nox.Session) -> None:
     if not (prefix / "bin" / "pytest").exists():
         create = ["env", "create", "--yes", "--quiet", "--file", "environment.yml"]
         session.run(conda, *create, "--prefix", prefix, silent=True)
-    env = {"KERNELLAB_TEST_DEVICE_IS": "Portable Computing Language", **every_portable_kernel()}
+    env = {"KERNELLAB_TEST_DEVICE_IS": "Portable Computing Language"}
+    env |= every_portable_kernel(session)
     folders = ["tests/devices", "tests/kernels", "tests/measure"]
     session.run(prefix / "bin" / "pytest", *(session.posargs or folders), env=env)

@@ -17,6 +17,7 @@ from kernellab.devices.view import View, byte_view
 from kernellab.measure.closeness import Closeness, epsilon_of, has_nan, judge
 from kernellab.measure.expected import Expected
 from kernellab.measure.inputs import Inputs, arrays_in, map_arrays, same_bits
+from kernellab.measure.late_writes import LateWrites
 from kernellab.measure.timer import Work
 from kernellab.measure.tools import largest_error, which_differ
 from kernellab.measure.variant import Case, MissingVariant, Variant, takes_out
@@ -46,6 +47,14 @@ class _Outputs:
     arrays: list[Any] = field(default_factory=list)
     blocks: list[Any] = field(default_factory=list)
     """Each array with its guard bands: a View, or NumPy bytes."""
+
+    @property
+    def bytes_on_device(self) -> list[View]:
+        return [
+            byte_view(block.memory, block.offset + _GUARD_BYTES, block.nbytes - 2 * _GUARD_BYTES)
+            for block in self.blocks
+            if isinstance(block, View)
+        ]
 
 
 class Checker:
@@ -92,13 +101,16 @@ class Checker:
         gets_out = self._has_reference and takes_out(variant.call, len(inputs.args))
         outputs = self._outputs(on_host) if gets_out else _Outputs()
         work = self._bind(variant, inputs, outputs)
+        late_writes = LateWrites(self._device, outputs.bytes_on_device, self._poisons[0])
         closeness = None
         try:
+            late_writes.before_first_call()
             self._device.synchronize()
             start = time.perf_counter()
             returned = work()
             self._device.synchronize()
             first_call_us = (time.perf_counter() - start) * 1e6
+            late_writes.after_first_call()
             self._require_unchanged(inputs)
             # Not the first call, so a variant that works only once is caught too.
             for poison in self._poisons:
@@ -112,13 +124,13 @@ class Checker:
                     ):
                         returned = work()
                     self._device.synchronize()
-                    at_return = self._snapshot(outputs)
+                    late_writes.after_checked_call()
                     self._require_unchanged(inputs)
                     self._require_guards(outputs, guards, poison)
                     results = outputs.arrays if gets_out else self._as_list(returned)
                     if self._has_reference:
                         closeness = self._require_answer(results, poison)
-                    if any(which_differ(self._device, at_return)):
+                    if late_writes.were_seen():
                         raise WrongResult("it returned before its work on another queue was done")
         except Exception:
             with contextlib.suppress(Exception):  # A broken device must not hide the cause.
@@ -128,12 +140,7 @@ class Checker:
         results = results or [array for _, array in arrays_in(returned, "")] or [returned]
         known = [r for r in results if self._has_reference or is_array(r) or np.isscalar(r)]
         on_host = on_host or None in map(device_of, known)
-        blocks = (block for block in outputs.blocks if isinstance(block, View))
-        written = [
-            byte_view(block.memory, block.offset + _GUARD_BYTES, block.nbytes - 2 * _GUARD_BYTES)
-            for block in blocks
-        ]
-        return Checked(work, on_host, first_call_us, closeness, launches, written)
+        return Checked(work, on_host, first_call_us, closeness, launches, outputs.bytes_on_device)
 
     def _bind(self, variant: Variant, inputs: Inputs, outputs: _Outputs) -> Work:
         args, arrays = inputs.args, outputs.arrays
@@ -159,16 +166,6 @@ class Checker:
         if not isinstance(returned, list | tuple) or len(returned) != len(self._expected):
             raise WrongResult(f"it should return {len(self._expected)} arrays")
         return list(returned)
-
-    def _snapshot(self, outputs: _Outputs) -> list[tuple[View, View]]:
-        """Each output beside a copy, where nothing can wait for a variant's own queues."""
-        blocks = [] if self._device.info.waits_for_all_streams else outputs.blocks
-        pairs = [(b, self._device.empty(b.shape, b.dtype)) for b in blocks if isinstance(b, View)]
-        for block, copy in pairs:
-            self._device.copy(copy, block)
-        if pairs:
-            self._device.synchronize()
-        return pairs
 
     # Poison and guard bands
 

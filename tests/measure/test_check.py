@@ -91,6 +91,22 @@ def test_a_variant_that_works_only_once(device, host):
     )
 
 
+def test_a_late_write_does_not_pass_for_the_next_calls_answer(device, host):
+    if device.info.waits_for_all_streams:
+        pytest.skip("no work outlasts a wait for this device")
+    in_flight = []
+
+    def a_call_behind(x, out):
+        if in_flight:
+            in_flight.pop()()
+        in_flight.append(lambda: doubling(device)(x, out))
+
+    variants = {"first": doubling(device), "behind": a_call_behind, "last": doubling(device)}
+    rows = rows_of(variants, (device.asarray(host),), lambda x: 2 * x)
+    assert rows.status.tolist() == ["ok", "wrong", "ok"]
+    assert "returned before its work" in rows.reason["behind"]
+
+
 def test_faults_on_the_host(host):
     def overrun(x, out):
         np.lib.stride_tricks.as_strided(out, (N + 1,))[:] = np.append(2 * x, 0)

@@ -17,7 +17,11 @@ from kernellab.devices.view import View, byte_view
 from kernellab.measure.closeness import Closeness, epsilon_of, has_nan, judge
 from kernellab.measure.expected import Expected
 from kernellab.measure.inputs import Inputs, arrays_in, map_arrays, same_bits
-from kernellab.measure.late_writes import LateWrites
+from kernellab.measure.late_writes import (
+    LateWrites,
+    wait_for_other_queues,
+    waiting_for_other_queues,
+)
 from kernellab.measure.timer import Work
 from kernellab.measure.tools import largest_error, which_differ
 from kernellab.measure.variant import Case, MissingVariant, Variant, takes_out
@@ -38,6 +42,8 @@ class Checked(NamedTuple):
     launches: list[tuple[Kernel, int]]
     outputs: list[View]
     """What `work` writes on the device, if it takes `out`."""
+    returns_elsewhere: bool
+    """Whether its results belong to another queue or GPU, which `work` then waits for."""
 
 
 @dataclass
@@ -109,7 +115,9 @@ class Checker:
             start = time.perf_counter()
             returned = work()
             self._device.synchronize()
-            first_call_us = (time.perf_counter() - start) * 1e6
+            end = time.perf_counter()
+            if returns_elsewhere := not gets_out and wait_for_other_queues(self._device, returned):
+                end, work = time.perf_counter(), waiting_for_other_queues(self._device, work)
             late_writes.after_first_call()
             self._require_unchanged(inputs)
             # Not the first call, so a variant that works only once is caught too.
@@ -140,7 +148,8 @@ class Checker:
         results = results or [array for _, array in arrays_in(returned, "")] or [returned]
         known = [r for r in results if self._has_reference or is_array(r) or np.isscalar(r)]
         on_host = on_host or None in map(device_of, known)
-        return Checked(work, on_host, first_call_us, closeness, launches, outputs.bytes_on_device)
+        first_us, written = (end - start) * 1e6, outputs.bytes_on_device
+        return Checked(work, on_host, first_us, closeness, launches, written, returns_elsewhere)
 
     def _bind(self, variant: Variant, inputs: Inputs, outputs: _Outputs) -> Work:
         args, arrays = inputs.args, outputs.arrays

@@ -1,10 +1,32 @@
-"""Catch a variant that returns with work left on a queue that nothing can wait for."""
+"""Work that a variant leaves on another queue: wait for it if we can, else catch it."""
+
+from typing import Any
 
 from kernellab.devices.base import Device
+from kernellab.devices.operands import device_of
 from kernellab.devices.view import View, byte_view
+from kernellab.measure.inputs import arrays_in
+from kernellab.measure.timer import Work
 from kernellab.measure.tools import which_differ
 
 _TAIL_BYTES = 128
+
+
+def wait_for_other_queues(device: Device, returned: Any) -> bool:
+    """Whether any array in `returned` belongs to another queue or GPU, now waited for."""
+    homes = {device_of(array) for _, array in arrays_in(returned, "")}
+    others = [home for home in homes if home is not None and home is not device]
+    for other in others:
+        other.synchronize()
+    return bool(others)
+
+
+def waiting_for_other_queues(device: Device, work: Work) -> Work:
+    def call_and_wait() -> Any:
+        wait_for_other_queues(device, returned := work())
+        return returned
+
+    return call_and_wait
 
 
 class LateWrites:

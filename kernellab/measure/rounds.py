@@ -34,6 +34,7 @@ class Entry:
     metrics: list[str]
     is_on_host: bool = False
     outputs: list[View] = field(default_factory=list)
+    returns_elsewhere: bool = False
     is_ceiling: bool = False
     enqueue_us: float = 0.0
     repeats: int = 1
@@ -47,7 +48,8 @@ class Entry:
     def of(cls, name: str, checked: Checked, device: Device) -> "Entry":
         """With every metric that it can be timed by, the best last."""
         metrics = [CALL, DEVICE] if device.info.has_timer and not checked.is_on_host else [CALL]
-        return cls(name, checked.work, metrics, checked.is_on_host, checked.outputs)
+        facts = checked.is_on_host, checked.outputs, checked.returns_elsewhere
+        return cls(name, checked.work, metrics, *facts)
 
     def median_us(self, metric: str) -> float:
         return statistics.median(map(statistics.median, self.samples[metric].values()))
@@ -121,6 +123,8 @@ def works_elsewhere(timer: Timer, entry: Entry) -> bool:
     """Whether its device time misses work on another stream or queue."""
     if DEVICE not in entry.samples or entry.is_ceiling:
         return False
+    if entry.returns_elsewhere:
+        return True
     least_us, usual_wait_us = timer.idle
     device_us, wait_us = entry.median_us(DEVICE), statistics.median(entry.waits_us or [0])
     unexplained_us = wait_us - 1.25 * device_us - _WAIT_NOISE_US

@@ -168,6 +168,43 @@ def test_work_on_another_stream_does_not_look_free(device, waits):
         assert row.status == "wrong"
 
 
+@pytest.mark.parametrize("is_checked", [True, False])
+def test_a_result_on_another_queue_is_waited_for(device, is_checked):
+    if device.language == "CUDA":
+        pytest.skip("a CuPy array has no stream of its own")
+    import pyopencl
+
+    from kernellab.devices.opencl import device_of_queue
+
+    x, left_running = device.asarray(X), []
+    other = device_of_queue(queue := pyopencl.CommandQueue(x.context))
+    last_launch = [pyopencl.enqueue_marker(queue)]
+    queue.finish()
+
+    def either(x, by, place):
+        left_running.append(last_launch[0].command_execution_status)
+        timer_of(device).hold(50 if place == "elsewhere" else 1000)
+        if place == "here":
+            return by * x
+        timer_of(other).hold(10_000)
+        result = by * x.with_queue(queue)
+        last_launch[0] = result.events[-1]
+        queue.flush()
+        return result
+
+    reference = (lambda x, by: by * x) if is_checked else None
+    variants = {"elsewhere": lambda x, by: either(x, by, "elsewhere")}
+    result = kl.compare(variants, (x, np.float32(3)), reference=reference, budget=0)
+    row = result.frame.iloc[0]
+    assert (row.status, row.metric) == ("ok", "call time")
+    assert "not all on the timed stream" in row.note
+    if is_checked:
+        options = {"source": "", "reference": reference, "remember": False}
+        tuned = kl.tune(either, {"place": ["here", "elsewhere"]}, (x, np.float32(3)), **options)
+        assert tuned.best == {"place": "here"}
+    assert set(left_running) == {pyopencl.command_execution_status.COMPLETE}
+
+
 @pytest.mark.parametrize("is_elsewhere", [False, True])
 def test_a_gate_that_opens_early_is_shut_again_for_longer(device, is_elsewhere):
     kernel, x, out = kl.Kernel(TEXTS[device.language]), device.asarray(X), device.asarray(X)

@@ -107,7 +107,8 @@ class Checker:
         gets_out = self._has_reference and takes_out(variant.call, len(inputs.args))
         outputs = self._outputs(on_host) if gets_out else _Outputs()
         work = self._bind(variant, inputs, outputs)
-        late_writes = LateWrites(self._device, outputs.bytes_on_device, self._poisons[0])
+        written = outputs.bytes_on_device
+        late_writes = LateWrites(self._device, written, self._poisons[0])
         closeness = None
         try:
             late_writes.before_first_call()
@@ -148,7 +149,7 @@ class Checker:
         results = results or [array for _, array in arrays_in(returned, "")] or [returned]
         known = [r for r in results if self._has_reference or is_array(r) or np.isscalar(r)]
         on_host = on_host or None in map(device_of, known)
-        first_us, written = (end - start) * 1e6, outputs.bytes_on_device
+        first_us = (end - start) * 1e6
         return Checked(work, on_host, first_us, closeness, launches, written, returns_elsewhere)
 
     def _bind(self, variant: Variant, inputs: Inputs, outputs: _Outputs) -> Work:

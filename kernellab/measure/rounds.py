@@ -48,8 +48,14 @@ class Entry:
     def of(cls, name: str, checked: Checked, device: Device) -> "Entry":
         """With every metric that it can be timed by, the best last."""
         metrics = [CALL, DEVICE] if device.info.has_timer and not checked.is_on_host else [CALL]
-        facts = checked.is_on_host, checked.outputs, checked.returns_elsewhere
-        return cls(name, checked.work, metrics, *facts)
+        return cls(
+            name,
+            checked.work,
+            metrics,
+            is_on_host=checked.is_on_host,
+            outputs=checked.outputs,
+            returns_elsewhere=checked.returns_elsewhere,
+        )
 
     def median_us(self, metric: str) -> float:
         return statistics.median(map(statistics.median, self.samples[metric].values()))

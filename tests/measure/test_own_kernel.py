@@ -231,7 +231,7 @@ def test_a_gate_that_opens_early_is_shut_again_for_longer(device, is_elsewhere):
         time.sleep(0.005)  # Far longer than the first gates, as on a busy host.
         return elsewhere() if is_elsewhere else kernel(x, 3, out=out)
 
-    its_bytes = device.view(out)._replace(shape=(X.nbytes,), strides=(1,), dtype=np.dtype("uint8"))
+    its_bytes = device.view(out).span()
     assert timer_of(device).passes_the_gate(work, [its_bytes], enqueue_us=20) == is_elsewhere
 
 

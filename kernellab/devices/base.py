@@ -43,7 +43,7 @@ class Info:
     """A kernel can index a by-value argument without copying it."""
     has_float64: bool = True
     instructions: frozenset[str] = frozenset()
-    """Which of "mma.sync" (with cp.async) and "wgmma" (with TMA and clusters) it has."""
+    """Which of "mma.sync" (with cp.async), "wgmma" (with TMA and clusters) and "avx512" it has."""
     has_images: bool = False
     has_half_functions: bool = False
     """OpenCL's built-in functions take half. NVIDIA's has the operators without them."""

@@ -350,6 +350,9 @@ def _is_complete(event: Any) -> bool:
 def _read_info(queue: Any) -> Info:
     device = queue.device
     is_cpu = bool(device.type & cl.device_type.CPU)
+    # Intel's runtime reports the hardware's width even where it emits narrower code, so the width
+    # is believed only on Intel's own CPUs.
+    has_avx512 = is_cpu and device.native_vector_width_float >= 16 and "Intel" in device.name
     return Info(
         name=device.name.strip(),
         runtime=f"{device.platform.name}, {' '.join(device.version.split()[:2])}",
@@ -364,6 +367,7 @@ def _read_info(queue: Any) -> Info:
         flat_addresses=False,
         grid_constant=False,
         has_float64="cl_khr_fp64" in device.extensions,
+        instructions=frozenset({"avx512"} if has_avx512 else ()),
         has_images=bool(device.image_support),
         has_half_functions="cl_khr_fp16" in device.extensions,
         largest_array_bytes=device.max_mem_alloc_size,

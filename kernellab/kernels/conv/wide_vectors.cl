@@ -1,5 +1,5 @@
 // For CPUs. A thread copies a patch of the input, zeros and all, to where the cache keeps it. Then
-// COLUMNS pixels of 16 filters stay in vector registers while every tap of every channel passes.
+// COLUMNS pixels of HELD_BLOCKS × 16 filters stay in vector registers while every tap passes.
 // The filters have been packed as [block of 16][channel][R][S][16] floats.
 // FLOPs: 2 · outputs · channels · R · S. Bytes: x once for each BLOCKS blocks, plus the halos.
 #include "convolution.h"
@@ -15,7 +15,7 @@
 
 #define PATCH_H ROWS_READ(TILE_H)
 #define PATCH_W COLUMNS_READ(TILE_W)
-STATIC_ASSERT(whole_register_tiles, TILE_W % COLUMNS == 0);
+STATIC_ASSERT(whole_register_tiles, TILE_W % COLUMNS == 0 && BLOCKS % HELD_BLOCKS == 0);
 
 // A thread for each block of filters. Its y is the packed filters.
 KERNEL GROUP_SIZE_IS(1) void pack_filters(CONVOLUTION) {
@@ -71,21 +71,26 @@ KERNEL GROUP_SIZE_IS(1) void wide_vectors(CONVOLUTION) {
 #endif
     }
 
-    for (int block = 0; block < blocks; ++block) {
-      const GLOBAL float16* packed =
-          START(const float16, w) + ((i64)(group * all_blocks + first_block + block) * channels + first) * R * S;
+    for (int block = 0; block < blocks; block += HELD_BLOCKS) {
+      const GLOBAL float16* packed[HELD_BLOCKS];
+      FOR(b, HELD_BLOCKS) {
+        // Past the last block, that one is summed again and never stored.
+        const i64 chosen = group * all_blocks + first_block + min(block + b, blocks - 1);
+        packed[b] = START(const float16, w) + (chosen * channels + first) * R * S;
+      }
       for (i64 i = 0; i < rows; ++i) {
         for (i64 j = 0; j < columns; j += COLUMNS) {
-          float16 held[COLUMNS];
-          FOR(e, COLUMNS) held[e] = first ? totals[block][i][j + e] : (float16)0;
+          float16 held[HELD_BLOCKS][COLUMNS];
+          FOR(b, HELD_BLOCKS) FOR(e, COLUMNS) held[b][e] = first ? totals[block + b][i][j + e] : (float16)0;
           NO_UNROLL for (i64 c = 0; c < count; ++c) {
             FOR_FILTER_ROWS(r) NO_UNROLL for (i64 s = 0; s < S; ++s) {
-              const float16 weights = packed[(c * R + r) * S + s];
-              FOR(e, COLUMNS)
-                held[e] += PATCH(c, i * STRIDE_H + r * DILATION_H, (j + e) * STRIDE_W + s * DILATION_W) * weights;
+              FOR(e, COLUMNS) {
+                const float pixel = PATCH(c, i * STRIDE_H + r * DILATION_H, (j + e) * STRIDE_W + s * DILATION_W);
+                FOR(b, HELD_BLOCKS) held[b][e] += pixel * packed[b][(c * R + r) * S + s];
+              }
             }
           }
-          FOR(e, COLUMNS) totals[block][i][j + e] = held[e];
+          FOR(b, HELD_BLOCKS) FOR(e, COLUMNS) totals[block + b][i][j + e] = held[b][e];
         }
       }
     }

@@ -13,6 +13,7 @@ from tests.kernels.conv.layers import problem_of
 
 HOPPER = Target(132, False, 227 << 10, 1024, frozenset({"mma.sync", "wgmma"}))
 TARGETS = [HOPPER, Target(84, False, 99 << 10, 1024, frozenset({"mma.sync"})), Target(2, True)]
+TARGETS += [Target(2, True, instructions=frozenset({"avx512"}))]
 
 
 def odd_problem(rng):
@@ -50,6 +51,9 @@ def assert_sound(found, given, target):
         assert math.prod(found.copies.x.shape) <= 64 * math.prod(given.x.shape) * given.w.shape[3]
     if found.route == "tiled":
         assert problem.w.strides[1:] == Tensor.dense(problem.w.shape).strides[1:]
+    if found.route == "wide_vectors":
+        assert defines["BLOCKS"] % defines["HELD_BLOCKS"] == 0
+        assert defines["HELD_BLOCKS"] == 1 or "avx512" in target.instructions
     if found.route == "direct":
         assert max(problem.patch(*found.tile[:2])) <= 2**30
     if found.route in ("halo", "im2col"):

@@ -4,10 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernellab as kl
-from kernellab.kernels.conv import reference
+from kernellab.kernels.conv import reference, wide_vectors
 from kernellab.kernels.conv.plan import ROUTES
 from kernellab.kernels.conv.problem import CHANNELS_LAST, Tensor
-from kernellab.kernels.conv.run import copy_of
+from kernellab.kernels.conv.public import convolve
+from kernellab.kernels.conv.run import bind, copy_of, target_of
 from tests.arrays import assert_same_bits, mirror_view
 from tests.kernels.conv.layers import by_route, check, layer, random_depthwise_layer, random_layer
 
@@ -38,6 +39,22 @@ def test_any_plan_of_any_layer_agrees_with_float64(device, route, seed):
 def test_small_layers(device, route, x, w, layout, options):
     dtype = "e" if route in TENSOR_ROUTES or layout == "last" else "f"
     check(device, by_route(route), layer(x, w, dtype, layout), **options)
+
+
+@pytest.mark.small
+@pytest.mark.parametrize("held_blocks", [1, 2])
+@pytest.mark.parametrize("filters", [5, 40, 72])
+def test_every_cpu_runs_both_register_tiles_on_odd_counts_of_blocks(device, held_blocks, filters):
+    if not device.info.is_cpu:
+        pytest.skip("wide_vectors is not for this device")
+
+    def choose(device, problem):
+        tile = wide_vectors.Tile(4, held_blocks, 2, 8)
+        found = wide_vectors.plan(problem.simplified(), target_of(device), tile)
+        return bind(device, problem, found._replace(defines=found.defines | {"CHANNELS": 2}))
+
+    args = layer((1, 6, 4, 6), (2 * filters, 3, 2, 2), "f", "last")
+    check(device, lambda *args, **options: convolve(choose, *args, **options), args, groups=2)
 
 
 @settings(max_examples=settings().max_examples // 2)

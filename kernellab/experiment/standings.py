@@ -18,7 +18,10 @@ def standings(
     bests: Mapping[str, tuple[str, Speedup] | None],
     targets: Mapping[str, Any],
 ) -> pd.DataFrame:
-    """A ratio is the best peer's time over ours. A target has a device, a floor and a goal."""
+    """A ratio is the best peer's time over ours.
+
+    A target has a device, a floor and a goal, and may name the one peer that they are set against.
+    """
     lines = []
     for case, result in results.items():
         line = {"case": case, f"{ours}, µs": result.row(ours).status}
@@ -43,7 +46,9 @@ def standings(
         if speedup.metric == CALL:
             line["ratio"] += ", by call"
         if (target := targets.get(case)) and target.floor:
-            line |= _marks(target, speedup.ratio, row.get("share", 0))
+            named = getattr(target, "target_peer", "")
+            if rival := best_peer(result, ours, [named], speedup.metric) if named else best:
+                line |= _marks(target, named, rival[1].ratio, row.get("share", 0))
     table = pd.DataFrame(lines).fillna("")
     # The ratio comes second, where a narrow screen still shows it.
     return table[sorted(table, key=lambda column: column not in ("case", "ratio"))]
@@ -74,10 +79,11 @@ def best_peer(
     return min(speedups, key=lambda each: each[1].ratio, default=None)
 
 
-def _marks(target: Any, ratio: float, share: float) -> dict[str, str]:
+def _marks(target: Any, peer: str, ratio: float, share: float) -> dict[str, str]:
     def mark(aim: str) -> str:
         is_met = min(ratio, share) >= 1 if aim == _COPY_SPEED else ratio >= float(aim)
-        return f"{aim}: {'met' if is_met else 'missed'}"
+        text = f"{aim}: {'met' if is_met else 'missed'}"
+        return f"{text} ({ratio:.2f} over {peer})" if peer else text
 
     marks = {f"floor ({target.target_device})": mark(target.floor)}
     return marks | ({"goal": mark(target.goal)} if target.goal else {})

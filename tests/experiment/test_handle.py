@@ -125,6 +125,15 @@ def test_a_peer_that_wins_is_shown_winning():
     assert (line["floor (H100)"], line["goal"]) == ("0.85: met", "copy speed: missed")
 
 
+def test_a_target_that_names_its_peer_is_marked_against_that_one():
+    result = comparison({"ours": 100, "NumPy": 300, "fast": 90}, noise=0)
+    target = SimpleNamespace(target_device="CPU", target_peer="NumPy", floor="2", goal="4")
+    line = standing(result, {"case": target})
+    assert line["ratio"].startswith("0.900×")
+    assert line["floor (CPU)"] == "2: met (3.00 over NumPy)"
+    assert line["goal"] == "4: missed (3.00 over NumPy)"
+
+
 def test_standings_without_a_byte_count():
     result = comparison({"ours": 100, "peer": 200}, noise=0)
     result.conditions = dataclasses.replace(result.conditions, nbytes=None)

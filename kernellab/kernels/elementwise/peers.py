@@ -20,6 +20,7 @@ class Forms(NamedTuple):
     cupy: tuple[str, str, str]
     """An ElementwiseKernel's inputs, output and code."""
     torch: Callable[[Any], Callable[..., Any]]
+    """With `out` where it can use one, since on a CPU a new tensor costs its page faults."""
 
 
 def _multiply_add(a: Any, b: Any, c: Any, out: Any) -> Any:
@@ -35,22 +36,22 @@ FORMS = {
     "relu(a)": Forms(
         lambda a, out: np.maximum(a, 0, out=out),
         ("T a", "T y", "y = a < (T)0 ? (T)0 : a"),
-        lambda torch: lambda a: torch.relu(a),
+        lambda torch: lambda a, out=None: torch.clamp_min(a, 0, out=out),
     ),
     "a+b": Forms(
         lambda a, b, out: np.add(a, b, out=out),
         ("T a, T b", "T y", "y = a + b"),
-        lambda torch: lambda a, b: a + b,
+        lambda torch: lambda a, b, out=None: torch.add(a, b, out=out),
     ),
     "a*b+c": Forms(
         _multiply_add,
         ("T a, T b, T c", "T y", "y = a * b + c"),
-        lambda torch: lambda a, b, c: torch.addcmul(c, a, b),
+        lambda torch: lambda a, b, c, out=None: torch.addcmul(c, a, b, out=out),
     ),
     "relu(a*b+c)": Forms(
         lambda a, b, c, out: np.maximum(_multiply_add(a, b, c, out), 0, out=out),
         ("T a, T b, T c", "T y", "T sum = a * b + c; y = sum < (T)0 ? (T)0 : sum"),
-        lambda torch: lambda a, b, c: torch.addcmul(c, a, b).relu_(),
+        lambda torch: lambda a, b, c, out=None: torch.addcmul(c, a, b, out=out).relu_(),
     ),
     "casts": Forms(
         _casts,

@@ -46,12 +46,13 @@ def build_program(context: Any, device: Any, source: Source) -> tuple[Any, Binar
 
     key = [platform.version, device.name, device.driver_version, *options, source.text]
     binary = cached(key, build)
-    if fresh:
+    # Intel's CPU runtime keeps megabytes of the compiler's state with a program made from source.
+    if fresh and not device.type & cl.device_type.CPU:
         return fresh[0], binary
     try:
         return _built(cl.Program(context, [device], [binary.code]), device, []), binary
     except cl.Error:  # The runtime no longer takes its own binary.
-        return from_source(source.text), binary
+        return fresh[0] if fresh else from_source(source.text), binary
 
 
 def _built(program: Any, device: Any, options: list[str]) -> Any:

@@ -2,7 +2,6 @@
 
 import datetime
 import html
-import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
@@ -36,8 +35,6 @@ from kernellab.results.data import bundled_cases, chosen, read_data
 from kernellab.results.estimates import DEVICE
 from kernellab.results.ratio_plots import plot_claims, plot_standings
 
-RUNNERS_DEVICE = "KERNELLAB_RUNNERS_DEVICE"
-"""Set by the runner, which has that device open too and is no stranger on it."""
 _BUDGET_SECONDS = 0.25
 
 _Judge = partial[dict[str, Any]]
@@ -76,7 +73,6 @@ class Experiment:
             raise FileExistsError(f"{self._out} holds results, and none are overwritten")
         self._schema = SCHEMAS.get(name, OWN)
         self._given = read_cases(Path(case_file).expanduser(), self._schema) if case_file else None
-        self._own_processes = 1 + (self.device.id == os.environ.get(RUNNERS_DEVICE))
         self._other_processes = 0
         self._started = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         self._comparisons: dict[str, Comparison] = {}
@@ -131,7 +127,7 @@ class Experiment:
             "budget": _BUDGET_SECONDS,
         }
         self._comparisons[case] = compare(*args, **defaults | options)
-        others = processes_on(self.device.info.pci_address) - self._own_processes
+        others = processes_on(self.device.info.pci_address) - 1
         self._other_processes = max(self._other_processes, others)
         return self._comparisons[case]
 

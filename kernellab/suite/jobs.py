@@ -6,12 +6,11 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from kernellab._files import bundled
-from kernellab.devices import discovery
-from kernellab.devices.base import Device
 from kernellab.devices.errors import NoDevice
 from kernellab.experiment.case_file import read_cases
 from kernellab.experiment.schemas import OWN, SCHEMAS, why_too_large
 from kernellab.results.data import bundled_cases, chosen
+from kernellab.suite import probe
 from kernellab.suite.notebooks import Notebook, UsageError, find
 from kernellab.suite.parameters import assign
 
@@ -23,7 +22,7 @@ class Job(NamedTuple):
     parameters: dict[str, Any]
     cases: dict[str, SimpleNamespace]
     """Those that a case file would replace, as far as they are known before it runs."""
-    device: Device | None = None
+    device: probe.Probed | None = None
     node: Mapping[str, str] = {}
     """On a cluster, what it asks of its node. Its device is not known until it gets there."""
 
@@ -40,7 +39,7 @@ class Job(NamedTuple):
 
     def described(self) -> Iterator[str]:
         node = ", ".join(f"{name} {value}" for name, value in self.node.items())
-        place = self.device.name if self.device else node and f"a node with {node}"
+        place = self.device.info.name if self.device else node and f"a node with {node}"
         yield self.notebook.name + (f" on {place}" if place else "")
         for name, value in self.values.items():
             yield from [f"  {name} = {value!r}"] if name != "out" else []
@@ -91,10 +90,17 @@ def _cases(notebook: Notebook, parameters: dict[str, Any]) -> dict[str, SimpleNa
         raise UsageError(f"{notebook.name}: {error}") from None
 
 
-def _working_device(name: Any) -> Device:
+def _working_device(name: Any) -> probe.Probed:
     try:
-        return discovery.device(name or None)
+        return probe.device(name)
     except (NoDevice, ValueError, TypeError) as error:
+        raise UsageError(str(error)) from None
+
+
+def surveyed() -> probe.Survey:
+    try:
+        return probe.survey()
+    except NoDevice as error:
         raise UsageError(str(error)) from None
 
 
@@ -103,7 +109,7 @@ def _device_ids(names: Sequence[str]) -> list[str]:
     ids: list[str] = []
     for name in names:
         if name.strip().lower() == "all":
-            working = [found.id for found in discovery.survey() if found.device]
+            working = [found.id for found in surveyed().working]
             ids += working or [_working_device(None).id]  # That says what to install.
         else:
             ids.append(_working_device(name).id)

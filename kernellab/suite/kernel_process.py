@@ -15,11 +15,12 @@ from jupyter_client.manager import AsyncKernelManager
 from jupyter_core.utils import run_sync
 
 import kernellab
-from kernellab.experiment.handle import RUNNERS_DEVICE
 from kernellab.suite import watched_kernel
 from kernellab.suite.jobs import Job
 
 _LONGEST_START_S = 120
+# OpenBLAS's threads spin for 2^28 cycles after a call, which each next sample would wait out.
+_BLAS_SPIN = "24"
 _PRELOAD = "with __import__('contextlib').suppress(Exception): __import__({!r})"
 
 
@@ -40,8 +41,8 @@ class KernelProcess(AsyncKernelManager):
         paths += [str(Path(each).resolve()) for each in listed]
         command = [sys.executable, "-m", watched_kernel.__name__, str(os.getpid())]
         values = {
+            "OPENBLAS_THREAD_TIMEOUT": os.environ.get("OPENBLAS_THREAD_TIMEOUT", _BLAS_SPIN),
             "PYTHONPATH": os.pathsep.join(paths),
-            RUNNERS_DEVICE: str(self._job.parameters.get("device")),
         }
         environment = {name: value.replace("$", "$$") for name, value in values.items()}
         return KernelSpec(

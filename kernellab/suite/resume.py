@@ -32,7 +32,7 @@ def _package_digest() -> str:
 
 def fingerprint(job: Job) -> dict[str, str]:
     """By what a refusal would name."""
-    notebook, device = job.notebook, job.node or (job.device and job.device.describe())
+    notebook, device = job.notebook, job.node or (job.device and job.device.description)
     cells = json.loads(notebook.path.read_bytes())["cells"]
     code = ["".join(cell["source"]).encode() for cell in cells if cell["cell_type"] == "code"]
     beside = _contents(notebook.path.parent.iterdir(), _CODE - {".csv"})

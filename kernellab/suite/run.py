@@ -86,8 +86,8 @@ def in_its_turn(task: Task, process: KernelProcess) -> None:
                 console.print(Text(f"{notebook.name}: {line}"), soft_wrap=True)
 
         if device:
-            waiting = f"waiting for another run on {device.name}"
-            stack.enter_context(turns.turn_on(device, lambda: on_line(waiting)))
+            waiting = f"waiting for another run on {device.info.name}"
+            stack.enter_context(turns.turn_on(device.info, lambda: on_line(waiting)))
         on_line("starting")
         execute(task, process, on_cell=lambda: progress.advance(bar), on_line=on_line)
         progress.update(bar, description=notebook.name)

@@ -15,11 +15,10 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kernellab.devices import discovery
 from kernellab.results import folder
 from kernellab.suite import resume, run
 from kernellab.suite.execute import Task
-from kernellab.suite.jobs import Job
+from kernellab.suite.jobs import Job, surveyed
 from kernellab.suite.kernel_process import processes_for
 from kernellab.suite.notebooks import UsageError
 from kernellab.suite.slurm_request import Request, overriding_variables
@@ -146,11 +145,11 @@ def _on_the_device_asked_for(job: Job) -> Job:
     if "device" not in job.notebook.defaults or ":" in wanted:
         return job.on_its_device()
     wants_cpu = job.node["gpu"] == "none"
-    findings = [found for found in discovery.survey() if found.id.startswith(wanted)]
-    for found in findings:
-        if found.device and found.device.info.is_cpu == wants_cpu:
-            return job._replace(parameters=job.parameters | {"device": found.id}).on_its_device()
-    problems = "".join(f"; {found.id}: {found.problem}" for found in findings if found.problem)
+    working, unusable = surveyed()
+    for found in working:
+        if found.id.startswith(wanted) and found.info.is_cpu == wants_cpu:
+            return job._replace(device=found, parameters=job.parameters | {"device": found.id})
+    problems = "".join(f"; {id_}: {why}" for id_, why in unusable.items() if id_.startswith(wanted))
     raise UsageError(
         f"the node has no {'CPU runtime' if wants_cpu else 'GPU'} that works{problems}"
     )

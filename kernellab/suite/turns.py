@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from kernellab.devices.base import Device
+from kernellab.devices.base import Info
 from kernellab.suite.notebooks import UsageError
 
 
@@ -30,9 +30,8 @@ def _held(name: str, when_taken: Callable[[], None]) -> Iterator[None]:
         lock.release()
 
 
-def turn_on(device: Device, on_wait: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
+def turn_on(info: Info, on_wait: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
     """Every runtime on one CPU or one card shares a lock."""
-    info = device.info
     return _held("CPU" if info.is_cpu else (info.pci_address or info.name).upper(), on_wait)
 
 

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from kernellab.cli import app
 from kernellab.devices import discovery
+from kernellab.suite import probe
 from tests.suite.commands import notebook
 
 NOTE = "import pathlib; pathlib.Path(out, 'seen').write_text(device); assert device != 'opencl:8'"
@@ -23,6 +24,7 @@ def two_devices(device, monkeypatch):
     monkeypatch.setattr(
         discovery, "survey", lambda: [discovery.Finding(*d) for d in devices.items()]
     )
+    monkeypatch.setattr(probe, "_in_child", lambda function, *args: function(*args))
     monkeypatch.setattr(discovery, "device", devices.__getitem__)
     monkeypatch.setattr(signal, "signal", lambda *args: None)
 

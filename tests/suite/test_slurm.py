@@ -8,6 +8,7 @@ import pytest
 
 import kernellab as kl
 from kernellab.devices import discovery
+from kernellab.suite import probe
 from kernellab.suite.notebooks import UsageError
 from kernellab.suite.slurm import _on_the_device_asked_for
 from kernellab.suite.slurm_request import Request, on_a_cluster
@@ -174,9 +175,10 @@ def test_one_refusal_leaves_the_other_jobs_alone(slurm, tmp_path):
 @pytest.mark.parametrize(("gpu", "chosen"), [("any", "opencl:1"), ("none", "opencl:2")])
 def test_a_job_measures_the_kind_of_device_that_it_asked_for(monkeypatch, gpu, chosen):
     devices = {
-        name: SimpleNamespace(id=name, info=SimpleNamespace(is_cpu=is_cpu))
+        name: SimpleNamespace(id=name, info=SimpleNamespace(is_cpu=is_cpu), describe=dict)
         for name, is_cpu in (("cuda:0", False), ("opencl:1", False), ("opencl:2", True))
     }
+    monkeypatch.setattr(probe, "_in_child", lambda function, *args: function(*args))
     monkeypatch.setattr(discovery, "device", devices.__getitem__)
     monkeypatch.setattr(
         discovery, "survey", lambda: [discovery.Finding(*d) for d in devices.items()]

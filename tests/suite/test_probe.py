@@ -1,0 +1,33 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from kernellab.devices.errors import NoDevice
+from kernellab.suite import probe
+
+
+def test_the_probe_finds_what_this_process_does(device):
+    assert probe.device(device.id) == (device.id, device.info, device.describe())
+    assert device.id in [found.id for found in probe.survey().working]
+
+
+def test_the_runner_loads_no_runtime(device):
+    code = (
+        "import sys; from kernellab.suite import run, jobs; "
+        f"((job,),) = jobs.on_this_machine(['fusion'], {{}}, [{device.id!r}]).values(); "
+        "print(job.device.id, *{'pyopencl', 'cupy'} & sys.modules.keys())"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stdout.split() == [device.id]
+
+
+def test_a_refusal_keeps_its_words():
+    with pytest.raises(ValueError, match="'gpu' is not a device id"):
+        probe.device("gpu")
+
+
+def test_a_runtime_that_crashes_is_reported():
+    with pytest.raises(NoDevice, match="ended Python with status 3"):
+        probe._in_child(os._exit, 3)

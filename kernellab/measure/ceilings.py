@@ -1,6 +1,7 @@
 """What the device can do at best, measured beside the variants."""
 
 import functools
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,27 +9,43 @@ import numpy as np
 from kernellab._arithmetic import ceil_div
 from kernellab.devices.base import Device
 from kernellab.devices.view import View
+from kernellab.measure.flush import PrivateData
+from kernellab.measure.rounds import Entry
 from kernellab.measure.timer import Work, timer_of
 from kernellab.measure.tools import HARNESS, group_size, launch, scrambled
 from kernellab.results.comparison import COPY_CEILINGS, LAUNCH_CEILING, YARDSTICK
+from kernellab.results.estimates import CALL, DEVICE
 
 FMA = Path(__file__).with_name("fma.cl")
 _CHAINS = 8
 _STRETCH = 4096  # Vectors for each thread of a CPU.
+_EVERY_IF_FLUSH_IS_LONG = 3
 
 
-def ceiling_work(device: Device, nbytes: int | None) -> dict[str, Work]:
-    """An empty launch, the yardstick, and two copies that read and write `nbytes` in all."""
-    work: dict[str, Work] = {LAUNCH_CEILING: lambda: launch(device, "nothing", 1, np.uint32(0))}
-    work[YARDSTICK] = functools.partial(copy_by_kernel, device, *_yardstick(device))
-    if nbytes:
-        vectors = ceil_div(nbytes, 32)
-        source = scrambled(device, vectors * 16)
-        target = device.empty(source.shape, source.dtype)
-        by_kernel, by_runtime = COPY_CEILINGS
-        work[by_kernel] = lambda: copy_by_kernel(device, target, source)
-        work[by_runtime] = lambda: device.copy(target, source)
-    return work
+def launch_and_yardstick(device: Device, cold: bool) -> list[Entry]:
+    nothing = functools.partial(launch, device, "nothing", 1, np.uint32(0))
+    copy = functools.partial(copy_by_kernel, device, *_yardstick(device))
+    yardstick = replace(_entry(device, YARDSTICK, copy, cold), every={}, private=PrivateData())
+    return [_entry(device, LAUNCH_CEILING, nothing, cold), yardstick]
+
+
+def copies(device: Device, nbytes: int, cold: bool) -> list[Entry]:
+    """Two ways to read and write `nbytes` in all."""
+    source = scrambled(device, ceil_div(nbytes, 32) * 16)
+    target = device.empty(source.shape, source.dtype)
+    by_kernel, by_runtime = COPY_CEILINGS
+    return [
+        _entry(device, by_kernel, lambda: copy_by_kernel(device, target, source), cold),
+        _entry(device, by_runtime, lambda: device.copy(target, source), cold),
+    ]
+
+
+def _entry(device: Device, name: str, work: Work, cold: bool) -> Entry:
+    metric = DEVICE if device.info.has_timer else CALL
+    # A short flush will not do: it leaves the runtime's code in the cache, and a launch too quick.
+    is_dear = cold and timer_of(device).flush.is_long
+    every = {metric: _EVERY_IF_FLUSH_IS_LONG} if is_dear else {}
+    return Entry(name, work, [metric], is_ceiling=True, every=every)
 
 
 @functools.cache

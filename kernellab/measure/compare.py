@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Literal
 
 from numpy.typing import DTypeLike
@@ -13,17 +13,18 @@ from kernellab.devices import discovery
 from kernellab.devices.base import Device
 from kernellab.devices.errors import Unavailable
 from kernellab.devices.operands import device_of
-from kernellab.measure.ceilings import ceiling_work, fma_flops_per_us
+from kernellab.measure.ceilings import fma_flops_per_us
 from kernellab.measure.check import Checker, WrongResult
 from kernellab.measure.closeness import Tolerance
 from kernellab.measure.explain import explain
 from kernellab.measure.inputs import arrays_in
 from kernellab.measure.own_kernel import Kernel, is_kernel
-from kernellab.measure.rounds import ELSEWHERE, Entry, run_rounds, works_elsewhere
+from kernellab.measure.rounds import ELSEWHERE, Entry
+from kernellab.measure.schedule import is_large_on_a_cpu, time_with_ceilings
 from kernellab.measure.timer import timer_of
 from kernellab.measure.variant import Case, Variant, VariantWithCase
 from kernellab.results.comparison import CEILINGS, Comparison, Conditions, Row, Sample
-from kernellab.results.estimates import CALL, DEVICE, GPU_BAND, HOST_BAND, tick_of
+from kernellab.results.estimates import DEVICE, GPU_BAND, HOST_BAND, tick_of
 
 _SPARE_BYTES = 64 << 20  # Cases of many sizes would otherwise fill the pools.
 
@@ -42,6 +43,7 @@ def compare(
     cache: Literal["cold", "warm"] = "cold",
     band: float | None = None,
     budget: float = 3.0,
+    call_every: int = 1,
     peak_gflops: float | None = None,
     instructions: Mapping[str, str] | None = None,
     seed: int = 0,
@@ -63,6 +65,7 @@ def compare(
         cache: "cold" flushes the cache before each sample; "warm" does not.
         band: Differences within this fraction count as none. By default 0.01, on a CPU 0.05.
         budget: Seconds of sampling after which to stop, once there are eight rounds.
+        call_every: Take call time in only every nth round, if all variants have a device time.
         peak_gflops: The arithmetic ceiling, where that is not the float32 FMA rate.
         instructions: Regular expressions to count in the kernels' PTX, by label.
         seed: Seeds the order of the rounds and the bootstrap.
@@ -71,6 +74,8 @@ def compare(
     optional = {"nbytes": nbytes, "flops": flops, "rtol": rtol, "atol": atol, "band": band}
     optional["peak_gflops"] = peak_gflops
     check_numbers(budget=budget, seed=seed, **{k: v for k, v in optional.items() if v is not None})
+    if not isinstance(call_every, Integral) or call_every < 1:
+        raise ValueError(f"call_every must be a whole number, 1 or more, not {call_every!r}")
     homes = (device_of(array) for _, array in arrays_in(args, "args"))
     place = discovery.device(device or next(filter(None, homes), None))
     if band is None:
@@ -78,6 +83,9 @@ def compare(
 
     rows: dict[str, Row] = {}
     entries = []
+    moved = int(nbytes or 0)
+    if is_large_on_a_cpu(place, moved):
+        timer_of(place).flush.release()
     place.release_spare_memory(_SPARE_BYTES)
     with place.activate():
         checker_of = functools.cache(functools.partial(Checker, place))
@@ -96,21 +104,13 @@ def compare(
             facts |= explain(checked.launches, instructions or {})
             rows[name] = Row(name, "ok", is_on_host=checked.is_on_host, facts=facts)
             entries.append(Entry.of(name, checked, place))
+            del checked
         del checker, checker_of
         place.release_spare_memory(_SPARE_BYTES)
 
-        if entries:
-            for name, work in ceiling_work(place, int(nbytes or 0)).items():
-                metric = DEVICE if place.info.has_timer else CALL
-                entries.append(Entry(name, work, [metric], is_ceiling=True))
-        cold = cache == "cold"
-        outcome = run_rounds(
-            timer_of(place), entries, cold=cold, band=band, budget=budget, seed=seed
-        )
-        for entry in entries:
-            if works_elsewhere(timer_of(place), entry):
-                del entry.samples[DEVICE]
-                rows[entry.name] = replace(rows[entry.name], reason=ELSEWHERE)
+        options = {"cold": cache == "cold", "band": band, "budget": budget, "seed": seed}
+        outcome, elsewhere = time_with_ceilings(place, entries, moved, call_every, options)
+        rows |= {name: replace(rows[name], reason=ELSEWHERE) for name in elsewhere}
         arithmetic = None
         if flops and peak_gflops:
             arithmetic = "peak rate", flops / peak_gflops / 1e3

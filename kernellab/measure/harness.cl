@@ -20,6 +20,16 @@ KERNEL void evict(ARRAY(ballast), u32 never, ARRAY(sink)) {
   if (seen == never) *START(u32, sink) = seen;
 }
 
+// The same for a CPU: one word brings in a line, and eight streams keep the prefetchers busy.
+KERNEL void stretch_evict(ARRAY(ballast), u32 lines, u32 never, ARRAY(sink)) {
+  const GLOBAL u32* words = START(u32, ballast) + GLOBAL_ID * 8 * lines * 16;
+  u32 seen = 0;
+  for (u32 line = 0; line < lines; ++line) {
+    UNROLL for (u32 stream = 0; stream < 8; ++stream) seen |= words[(stream * lines + line) * 16];
+  }
+  if (seen == never) *START(u32, sink) = seen;
+}
+
 // Data that is neither zero nor compressible.
 KERNEL void scramble(ARRAY(words), u64 count) {
   const u32 mixed = ((u32)GLOBAL_ID + 1) * 2654435761u;

@@ -13,6 +13,7 @@ from kernellab.devices.base import Device
 from kernellab.devices.sensors import read_clocks
 from kernellab.devices.view import View
 from kernellab.measure.check import Checked
+from kernellab.measure.flush import PrivateData
 from kernellab.measure.timer import Timer, Work
 from kernellab.results.estimates import CALL, DEVICE, band_for, median_half_width
 
@@ -36,8 +37,11 @@ class Entry:
     outputs: list[View] = field(default_factory=list)
     returns_elsewhere: bool = False
     is_ceiling: bool = False
+    private: PrivateData | None = None
     enqueue_us: float = 0.0
     repeats: int = 1
+    every: dict[str, int] = field(default_factory=dict)
+    """For a metric that is not taken in each round, how many rounds apart its samples are."""
     spent_s: float = 0.0
     error: Exception | None = None
     waits_us: list[float] = field(default_factory=list)
@@ -57,6 +61,14 @@ class Entry:
             returns_elsewhere=checked.returns_elsewhere,
         )
 
+    def release_data(self) -> None:
+        """It cannot be sampled after this."""
+        self.work, self.outputs = lambda: None, []
+
+    def turns_in(self, number: int) -> list[str]:
+        due = [metric for metric in self.metrics if number % self.every.get(metric, 1) == 0]
+        return due * self.repeats
+
     def median_us(self, metric: str) -> float:
         return statistics.median(map(statistics.median, self.samples[metric].values()))
 
@@ -66,6 +78,7 @@ class Entry:
             median_half_width([statistics.median(each) for each in self.samples[metric].values()])
             <= band_for(metric, band) / 4
             for metric in self.metrics
+            if metric not in self.every
         )
 
 
@@ -81,14 +94,16 @@ def run_rounds(
         return Outcome("nothing to time", [])
     shuffle = random.Random(seed).shuffle
     clocks = []
+    has_long_flush = cold and timer.flush.is_long
     with _collector_paused():
         for entry in entries:
-            _warm_up(timer, entry, cold)
-        timer.hold(_WAKE_UP_US)
+            _warm_up(timer, entry, cold and not has_long_flush, may_repeat=not has_long_flush)
+        if not has_long_flush:  # Which would wake the device by itself.
+            timer.hold(_WAKE_UP_US)
         deadline = time.perf_counter() + budget
         active = entries
         for number in range(_MAX_ROUNDS):
-            turns = [(e, metric) for e in active for metric in e.metrics for _ in range(e.repeats)]
+            turns = [(entry, metric) for entry in active for metric in entry.turns_in(number)]
             shuffle(turns)
             for entry, metric in turns:
                 if metric in entry.metrics and (us := _sample(timer, entry, metric, cold)):
@@ -145,7 +160,7 @@ def works_elsewhere(timer: Timer, entry: Entry) -> bool:
     return could_hide_work and timer.passes_the_gate(entry.work, entry.outputs, entry.enqueue_us)
 
 
-def _warm_up(timer: Timer, entry: Entry, cold: bool) -> None:
+def _warm_up(timer: Timer, entry: Entry, cold: bool, *, may_repeat: bool) -> None:
     """Also finds out whether the entry can be gated, and how many samples a round can afford."""
     if DEVICE in entry.metrics:
         with _blamed_on(entry):
@@ -153,7 +168,7 @@ def _warm_up(timer: Timer, entry: Entry, cold: bool) -> None:
     for metric in list(entry.metrics):
         _sample(timer, entry, metric, cold)
     is_cheap = entry.spent_s < _CHEAP_SAMPLE_S * len(entry.metrics)
-    entry.repeats = 3 if is_cheap and not entry.is_ceiling else 1
+    entry.repeats = 3 if may_repeat and is_cheap and not entry.is_ceiling else 1
     entry.spent_s = 0.0
 
 
@@ -162,9 +177,11 @@ def _sample(timer: Timer, entry: Entry, metric: str, cold: bool) -> float | None
     microseconds = None
     with _blamed_on(entry):
         if metric == CALL:
-            microseconds = timer.call_us(entry.work, cold)
+            microseconds = timer.call_us(entry.work, cold, entry.private)
             entry.waits_us.append(timer.last_wait_us)
-        elif (gated := timer.device_us(entry.work, cold, entry.enqueue_us)) is not None:
+        elif (
+            gated := timer.device_us(entry.work, cold, entry.enqueue_us, entry.private)
+        ) is not None:
             microseconds = max(gated, 1e-3)  # A coarse timer can read zero, which has no ratio.
         else:
             entry.metrics = [CALL]

@@ -10,11 +10,11 @@ import numpy as np
 
 from kernellab.devices.base import Device
 from kernellab.devices.view import View
-from kernellab.measure.tools import group_size, launch, scrambled
+from kernellab.measure.flush import Flush, PrivateData
+from kernellab.measure.tools import launch
 
 Work = Callable[[], Any]
 
-_MIB = 1 << 20
 _GLANCE_S, _LONGEST_REST_S = 0.004, 0.15  # Other threads' time is counted by the scheduler's tick.
 _MOST_MARKED = 2
 _SHORTEST_HOLD_US = 100.0
@@ -30,14 +30,14 @@ class Timer:
 
     def __init__(self, device: Device) -> None:
         self.device = device
+        self.flush = Flush(device)
         self._sink = device.empty((1,), np.uint32)
         self.last_wait_us = 0.0
         """How long the device went on after the last call of `call_us` had returned."""
 
-    def call_us(self, work: Work, cold: bool) -> float:
+    def call_us(self, work: Work, cold: bool, private: PrivateData | None = None) -> float:
         """From the call until the device is idle again."""
-        if cold:
-            self._evict()
+        self._prepare_cache(cold, private)
         self.device.synchronize()
         start = time.perf_counter()
         result = work()
@@ -57,12 +57,13 @@ class Timer:
         self.device.synchronize()
         return elapsed * 1e6
 
-    def device_us(self, work: Work, cold: bool, enqueue_us: float) -> float | None:
+    def device_us(
+        self, work: Work, cold: bool, enqueue_us: float, private: PrivateData | None = None
+    ) -> float | None:
         """The device's time for the work, or None if the call waits for the device."""
         for hold_us in _holds_us(enqueue_us):
             self.hold(hold_us)
-            if cold:
-                self._evict()
+            self._prepare_cache(cold, private)
             start = self.device.mark()
             result = work()
             end = self.device.mark()
@@ -131,6 +132,12 @@ class Timer:
     def hold(self, microseconds: float) -> None:
         self._spin(round(microseconds * self._steps_per_us))
 
+    def _prepare_cache(self, cold: bool, private: PrivateData | None) -> None:
+        if cold:
+            self.flush(private)
+        if private:
+            private.flushes_before_last_use = self.flush.count
+
     def _launch_nothing(self) -> None:
         launch(self.device, "nothing", 1, np.uint32(0))
 
@@ -142,20 +149,6 @@ class Timer:
         # The fastest seen, because an idle device starts slow and a gate must not be short.
         steps = 1 << 18
         return steps / min(self.call_us(lambda: self._spin(steps), cold=False) for _ in range(8))
-
-    def _evict(self) -> None:
-        ballast = self._ballast
-        launch(self.device, "evict", ballast.nbytes // 64, ballast, np.uint32(0), self._sink)
-
-    @functools.cached_property
-    def _ballast(self) -> View:
-        info = self.device.info
-        # OpenCL on a GPU may report only the L1 caches, hence the large minimum.
-        wanted = max(2 * info.cache_bytes, 32 * _MIB)
-        if not info.is_cpu:
-            wanted = max(4 * info.cache_bytes, 256 * _MIB)
-        per_group = 64 * group_size(self.device)
-        return scrambled(self.device, min(wanted, info.memory_bytes // 8) // per_group * per_group)
 
 
 def _holds_us(enqueue_us: float) -> tuple[float, ...]:

@@ -10,6 +10,7 @@ import numpy as np
 DEVICE, CALL = "device time", "call time"
 GPU_BAND, HOST_BAND = 0.01, 0.05
 _RESAMPLES = 2000
+_FEWEST_ROUNDS = 6  # Even the whole range of five values misses the median one time in 16.
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def _bootstrap(
 
     arrays = [np.asarray(values, float) for values in data]
     centre = float(statistic(*arrays))
-    if len(arrays[0]) < 2:
+    if len(arrays[0]) < _FEWEST_ROUNDS:
         return centre, 0.0, math.inf
     interval = stats.bootstrap(
         arrays,

@@ -34,7 +34,7 @@ def plot_heat_maps(panels: Mapping[str, pd.DataFrame], footer: str, columns: int
                     style: Any = {
                         "color": "white" if ratio > 2.6 else "black",
                         "bbox": outline,
-                        "size": 6.5 if is_crowded else 7,
+                        "size": (6.5 if us < 99.5 else 5.5) if is_crowded else 7,
                     }
                     axes.text(
                         column, row, _short(us, is_crowded), ha="center", va="center", **style

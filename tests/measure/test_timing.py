@@ -38,7 +38,7 @@ def test_a_spin_on_the_gpus_own_clock_reads_that_time(device):
 
 def test_the_flush_is_left_out(device):
     timer = timer_of(device)
-    variants = {"empty": lambda: empty_launch(device), "flush": timer._evict}
+    variants = {"empty": lambda: empty_launch(device), "flush": timer.flush}
     result = measure(device, variants, cache="cold")
     assert result.median("empty") < result.median("flush") / 4
 
@@ -171,6 +171,11 @@ def test_the_harness_kernels(device):
     empty_launch(device)
     tools.launch(device, "evict", source.nbytes // 64, source, np.uint32(0), sink)
     assert not device.get(sink).any()
+    stretch_evict = device.kernel(tools.HARNESS, "stretch_evict")
+    lines = device.get(source)[::16]
+    for never in (0, np.bitwise_or.reduce(lines[248:])):  # The last thread's eight lines.
+        stretch_evict(32, 1, *device.pointer(source), *np.uint32([1, never]), *device.pointer(sink))
+        assert device.get(sink).view(np.uint32)[0] == never
     tools.launch(device, "hold", 1, np.uint32(1), sink)
     assert device.get(sink).view(np.uint32)[0] == 1664525
     multiply_add = device.kernel(ceilings.FMA, "multiply_add", LANES=1, CHAINS=2)
@@ -209,6 +214,8 @@ def test_one_differing_byte_is_found_at_any_alignment(device, where):
         ({"args": np.zeros(3)}, TypeError, r"args=\(x,\)"),
         ({"cache": "hot"}, ValueError, "cache must be"),
         ({"nbytes": -1}, ValueError, "nbytes must be"),
+        ({"call_every": 0}, ValueError, "call_every must be"),
+        ({"call_every": 1.5}, ValueError, "call_every must be"),
         ({"seed": -1}, ValueError, "seed must be"),
         ({"budget": None}, ValueError, "budget must be"),
         ({"peak_gflops": "high"}, ValueError, "peak_gflops must be"),

@@ -1,0 +1,54 @@
+"""What shares a comparison's rounds, and how often each is sampled."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kernellab.devices.base import Device
+from kernellab.measure import ceilings
+from kernellab.measure.rounds import Entry, Outcome, run_rounds, works_elsewhere
+from kernellab.measure.timer import Timer, timer_of
+from kernellab.results.estimates import CALL, DEVICE
+
+_LARGE_BYTES = 128 << 20
+
+
+def is_large_on_a_cpu(device: Device, nbytes: int) -> bool:
+    """There the device's data, the host's, the checks' and the harness's lie in one memory."""
+    return device.info.is_cpu and nbytes > _LARGE_BYTES
+
+
+def time_with_ceilings(
+    device: Device, entries: list[Entry], nbytes: int, call_every: int, options: Mapping[str, Any]
+) -> tuple[Outcome, list[str]]:
+    """Adds the ceilings to `entries`. Also names the variants that work on another stream."""
+    timer, cold = timer_of(device), options["cold"]
+    is_crowded = is_large_on_a_cpu(device, nbytes) and any(entry.is_on_host for entry in entries)
+    if entries:
+        entries += ceilings.launch_and_yardstick(device, cold)
+        entries += ceilings.copies(device, nbytes, cold) if nbytes and not is_crowded else []
+    found = _time(timer, entries, call_every, options)
+    if is_crowded:
+        for entry in entries:
+            entry.release_data()
+        device.release_spare_memory(0)
+        entries += (copies := ceilings.copies(device, nbytes, cold))
+        run_rounds(timer, copies, **options)
+    return found
+
+
+def _time(
+    timer: Timer, entries: list[Entry], call_every: int, options: Mapping[str, Any]
+) -> tuple[Outcome, list[str]]:
+    variants = [entry for entry in entries if not entry.is_ceiling]
+    spares_calls = call_every > 1 and all(DEVICE in entry.metrics for entry in variants)
+    for entry in variants:
+        entry.every = {CALL: call_every} if spares_calls else {}
+    outcome = run_rounds(timer, entries, **options)
+    elsewhere = [entry for entry in entries if works_elsewhere(timer, entry)]
+    if spares_calls and (elsewhere or any(entry.metrics == [CALL] for entry in variants)):
+        for entry in entries:  # They will be compared by call time after all.
+            entry.samples, entry.spent_s = {}, 0.0
+        return _time(timer, entries, 1, options)
+    for entry in elsewhere:
+        del entry.samples[DEVICE]
+    return outcome, [entry.name for entry in elsewhere]

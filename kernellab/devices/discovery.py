@@ -30,9 +30,14 @@ def device(name: str | Device | None = None) -> Device:
     """The device called `name` ("cuda:0", "opencl:1"), else KERNELLAB_DEVICE's, else the best."""
     if isinstance(name, Device):
         return name
+    return _choose(wanted_name(name))
+
+
+def wanted_name(name: object) -> str:
+    """Empty for the best device."""
     if name is not None and not isinstance(name, str):
         raise TypeError(f"a device is named by a string such as 'cuda:0', not by {name!r}")
-    return _choose((name or os.environ.get("KERNELLAB_DEVICE", "")).strip().lower())
+    return (name or os.environ.get("KERNELLAB_DEVICE", "")).strip().lower()
 
 
 @functools.cache

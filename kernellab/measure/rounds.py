@@ -98,6 +98,10 @@ def run_rounds(
     with _collector_paused():
         for entry in entries:
             _warm_up(timer, entry, cold and not has_long_flush, may_repeat=not has_long_flush)
+        variants = [entry for entry in entries if not entry.is_ceiling]
+        if any(entry.metrics == [CALL] for entry in variants):  # It is what they are compared by.
+            for entry in variants:
+                entry.every = {}
         if not has_long_flush:  # Which would wake the device by itself.
             timer.hold(_WAKE_UP_US)
         deadline = time.perf_counter() + budget

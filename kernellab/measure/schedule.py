@@ -40,13 +40,13 @@ def _time(
     timer: Timer, entries: list[Entry], call_every: int, options: Mapping[str, Any]
 ) -> tuple[Outcome, list[str]]:
     variants = [entry for entry in entries if not entry.is_ceiling]
-    spares_calls = call_every > 1 and all(DEVICE in entry.metrics for entry in variants)
     for entry in variants:
-        entry.every = {CALL: call_every} if spares_calls else {}
+        entry.every = {CALL: call_every} if call_every > 1 else {}
     outcome = run_rounds(timer, entries, **options)
     elsewhere = [entry for entry in entries if works_elsewhere(timer, entry)]
-    if spares_calls and (elsewhere or any(entry.metrics == [CALL] for entry in variants)):
-        for entry in entries:  # They will be compared by call time after all.
+    needs_calls = elsewhere or any(entry.metrics == [CALL] for entry in variants)
+    if needs_calls and any(entry.every for entry in variants):  # The warm-up did not show it.
+        for entry in entries:
             entry.samples, entry.spent_s = {}, 0.0
         return _time(timer, entries, 1, options)
     for entry in elsewhere:

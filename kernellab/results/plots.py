@@ -100,8 +100,8 @@ def _draw_times(
             )
             continue
         legend[metric] = draw_estimate(axes, line, (median, low, high), _METRIC_STYLES[metric])
-        label(axes, digits(median), high, line)
-        reach += low, high
+        reach += (ends := drawn_ends(median, low, high))
+        label(axes, digits(median), ends[1], line)
     if result.ceiling:
         name, allowed_us = result.ceiling
         dashes = {"copy": "--", "empty launch": ":"}.get(name, "-.")
@@ -173,8 +173,16 @@ def draw_estimate(
     axes: Axes, line: int, estimate: tuple[float, float, float], style: tuple[str, str]
 ) -> Line2D:
     (centre, low, high), (colour, marker) = estimate, style
-    axes.plot([low, high], [line, line], color=colour, marker="|", markersize=9)
+    if math.isinf(high):
+        axes.axhline(line, color=colour, linewidth=1)
+    else:
+        axes.plot([low, high], [line, line], color=colour, marker="|", markersize=9)
     return axes.plot(centre, line, marker, color=colour, markersize=5)[0]
+
+
+def drawn_ends(centre: float, low: float, high: float) -> tuple[float, float]:
+    """An unbounded interval runs from edge to edge, and needs room only for its centre."""
+    return (centre, centre) if math.isinf(high) else (low, high)
 
 
 def label(axes: Axes, text: str, x: float, line: int) -> None:

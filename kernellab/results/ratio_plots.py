@@ -67,8 +67,8 @@ def _plot(lines: Sequence[_Line], words: Mapping[str, str], title: str, device: 
             estimate = (found.ratio, found.low, found.high)
             style = plots.VERDICT_STYLES[VERDICTS[found.verdict]]
             legend[words[found.verdict]] = plots.draw_estimate(axes, y, estimate, style)
-            plots.label(axes, f"{found.ratio:.2f}×", found.high, y)
-            reach += estimate
+            reach += found.ratio, *(ends := plots.drawn_ends(*estimate))
+            plots.label(axes, f"{found.ratio:.2f}×", ends[1], y)
             if published:
                 (legend["published"],) = axes.plot(published, y - 0.25, "v", color="black", ms=5)
                 reach.append(published)

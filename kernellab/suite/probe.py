@@ -34,7 +34,7 @@ class Survey(NamedTuple):
 
 def device(name: str | None) -> Probed:
     """As `kl.device` chooses it."""
-    probed: Probed = _in_child(_chosen, name or os.environ.get("KERNELLAB_DEVICE"))
+    probed: Probed = _in_child(_chosen, discovery.wanted_name(name or None))
     return probed
 
 
@@ -43,7 +43,7 @@ def survey() -> Survey:
     return found
 
 
-def _chosen(name: str | None) -> Probed:
+def _chosen(name: str) -> Probed:
     return _probed(discovery.device(name))
 
 
@@ -67,6 +67,7 @@ def _in_child(function: Callable[..., Any], *args: Any) -> Any:
             [sys.executable, "-P", "-c", f"import {__name__} as probe; probe.serve()"],
             input=pickle.dumps((function, args, answer)),
             env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, _import_paths()))},
+            start_new_session=True,  # Ctrl-C is this process's to report, and it ends the child.
             check=False,
         )
         if not answer.exists():

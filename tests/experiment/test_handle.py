@@ -10,6 +10,7 @@ import pytest
 from kernellab._files import SIZES, bundled
 from kernellab.experiment import Experiment, handle
 from kernellab.experiment.standings import best_peer, standings
+from kernellab.report.render import render
 from kernellab.report.sections import section_of
 from kernellab.results import folder
 from kernellab.results.claims import NOT_MEASURABLE
@@ -108,6 +109,21 @@ def test_exactness_is_judged_by_the_values_that_differ(tmp_path):
     claims = pd.read_csv(tmp_path / "claims.csv")
     assert claims.verdict.tolist() == ["holds", "reversed", "reversed", *[NOT_MEASURABLE] * 2]
     assert claims.value[:2].tolist() == [0, 3]
+
+
+def test_an_unbounded_interval_is_drawn_saved_and_reported(monkeypatch, tmp_path):
+    monkeypatch.setattr(handle, "compare", lambda **_: comparison({"a": 10, "b": 90}, rounds=3))
+    lab = Experiment("mine", out=tmp_path / "mine")
+    result = lab.compare("few rounds")
+    lab.claim("a is faster", result, "a", over="b", metric="call time")
+    lab.plot("Times", [result], metric="call time")
+    lab.standings("Standings", {"few rounds": result}, "a", metric="call time", plot=True)
+    lab.finish()
+    (section,) = render(tmp_path)
+    (claim,) = section.stored.claims.itertuples()
+    assert (claim.low, claim.high, claim.verdict) == (0, math.inf, "inconclusive")
+    assert len(section.stored.record["figures"]) == 3
+    assert "(0.000 to inf)" in (tmp_path / "summary.md").read_text()
 
 
 def standing(result, targets):

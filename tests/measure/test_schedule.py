@@ -105,6 +105,15 @@ def test_call_time_is_taken_in_every_round_if_a_variant_has_no_other(device, oth
     assert result.samples.groupby(["variant", "metric", "round"]).size().max() <= 3
 
 
+def test_a_variant_that_cannot_be_gated_costs_no_second_pass(device, monkeypatch):
+    passes, run_rounds = [], schedule.run_rounds
+    monkeypatch.setattr(
+        schedule, "run_rounds", lambda *a, **k: passes.append(1) or run_rounds(*a, **k)
+    )
+    measure(device, {"synchronises": device.synchronize}, cache="warm", call_every=3)
+    assert passes == [1]
+
+
 def test_a_cpu_frees_the_hosts_large_data_before_it_times_the_copies(device, monkeypatch):
     if not device.info.is_cpu:
         pytest.skip("a GPU has a memory of its own")

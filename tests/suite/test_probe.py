@@ -26,6 +26,8 @@ def test_the_runner_loads_no_runtime(device):
 def test_a_refusal_keeps_its_words():
     with pytest.raises(ValueError, match="'gpu' is not a device id"):
         probe.device("gpu")
+    with pytest.raises(TypeError, match="a device is named by a string"):
+        probe.device(["opencl"])
 
 
 def test_a_runtime_that_crashes_is_reported():

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import kernellab as kl
-from kernellab.measure import ceilings, schedule, tools
+from kernellab.measure import ceilings, schedule
 from kernellab.measure.flush import Flush, PrivateData
 from kernellab.measure.timer import timer_of
 from kernellab.results.comparison import COPY_CEILINGS, LAUNCH_CEILING, YARDSTICK
@@ -18,7 +18,8 @@ MIB = 1 << 20
 
 
 def launching(device):
-    return lambda: tools.launch(device, "nothing", 1, np.uint32(0))
+    """Not an empty launch, which a noisy timer may take for work on another queue."""
+    return lambda: timer_of(device).hold(500)
 
 
 def measure(device, variants, **options):

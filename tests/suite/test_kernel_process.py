@@ -1,12 +1,12 @@
 import json
 import os
 from dataclasses import replace
-from types import SimpleNamespace
 
 import nbformat
 
 from kernellab.suite import run
 from kernellab.suite.jobs import jobs_of
+from kernellab.suite.probe import Probed
 from tests.suite.commands import notebook
 
 SEEN = """
@@ -24,7 +24,7 @@ def test_beside_a_gpu_all_kernels_import_before_the_first_notebook(device, tmp_p
         content.metadata["kernellab"] = {"preload": ["absent", "early"]}
         nbformat.write(content, path)
     info = replace(device.info, is_cpu=False)
-    gpu = SimpleNamespace(name="a GPU", info=info, describe=dict)
+    gpu = Probed("cuda:0", info, {})
     jobs = [job._replace(device=gpu) for job in jobs_of([*map(str, paths)], {})]
     monkeypatch.setattr(os, "cpu_count", lambda: 2)
     run.run(run.unfinished({tmp_path / "run": jobs}, 60))

@@ -1,7 +1,6 @@
 """What the device can do at best, measured beside the variants."""
 
 import functools
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,33 +18,30 @@ from kernellab.results.estimates import CALL, DEVICE
 FMA = Path(__file__).with_name("fma.cl")
 _CHAINS = 8
 _STRETCH = 4096  # Vectors for each thread of a CPU.
-_EVERY_IF_FLUSH_IS_LONG = 3
 
 
-def launch_and_yardstick(device: Device, cold: bool) -> list[Entry]:
-    nothing = functools.partial(launch, device, "nothing", 1, np.uint32(0))
+def launch_and_yardstick(device: Device) -> list[Entry]:
     copy = functools.partial(copy_by_kernel, device, *_yardstick(device))
-    yardstick = replace(_entry(device, YARDSTICK, copy, cold), every={}, private=PrivateData())
-    return [_entry(device, LAUNCH_CEILING, nothing, cold), yardstick]
+    return [
+        _entry(device, LAUNCH_CEILING, timer_of(device).launch_nothing),
+        _entry(device, YARDSTICK, copy, PrivateData()),
+    ]
 
 
-def copies(device: Device, nbytes: int, cold: bool) -> list[Entry]:
+def copies(device: Device, nbytes: int) -> list[Entry]:
     """Two ways to read and write `nbytes` in all."""
     source = scrambled(device, ceil_div(nbytes, 32) * 16)
     target = device.empty(source.shape, source.dtype)
     by_kernel, by_runtime = COPY_CEILINGS
     return [
-        _entry(device, by_kernel, lambda: copy_by_kernel(device, target, source), cold),
-        _entry(device, by_runtime, lambda: device.copy(target, source), cold),
+        _entry(device, by_kernel, lambda: copy_by_kernel(device, target, source)),
+        _entry(device, by_runtime, lambda: device.copy(target, source)),
     ]
 
 
-def _entry(device: Device, name: str, work: Work, cold: bool) -> Entry:
+def _entry(device: Device, name: str, work: Work, private: PrivateData | None = None) -> Entry:
     metric = DEVICE if device.info.has_timer else CALL
-    # A short flush will not do: it leaves the runtime's code in the cache, and a launch too quick.
-    is_dear = cold and timer_of(device).flush.is_long
-    every = {metric: _EVERY_IF_FLUSH_IS_LONG} if is_dear else {}
-    return Entry(name, work, [metric], is_ceiling=True, every=every)
+    return Entry(name, work, [metric], is_ceiling=True, private=private)
 
 
 @functools.cache

@@ -24,6 +24,7 @@ _CHEAP_SAMPLE_S = 1e-3
 _WAIT_NOISE_US = 15
 _LONG_CALL_US, _LONGEST_REST_US = 1000, 100_000
 _WAKE_UP_US = 20_000
+_CEILINGS_EVERY_IF_FLUSH_IS_LONG = 3
 
 
 @dataclass
@@ -94,16 +95,15 @@ def run_rounds(
         return Outcome("nothing to time", [])
     shuffle = random.Random(seed).shuffle
     clocks = []
-    has_long_flush = cold and timer.flush.is_long
     with _collector_paused():
-        for entry in entries:
-            _warm_up(timer, entry, cold and not has_long_flush, may_repeat=not has_long_flush)
+        if cold and timer.flush.is_long:
+            _prepare_for_long_flushes(timer, entries)
+        else:
+            _prepare(timer, entries, cold)
         variants = [entry for entry in entries if not entry.is_ceiling]
         if any(entry.metrics == [CALL] for entry in variants):  # It is what they are compared by.
             for entry in variants:
                 entry.every = {}
-        if not has_long_flush:  # Which would wake the device by itself.
-            timer.hold(_WAKE_UP_US)
         deadline = time.perf_counter() + budget
         active = entries
         for number in range(_MAX_ROUNDS):
@@ -164,16 +164,32 @@ def works_elsewhere(timer: Timer, entry: Entry) -> bool:
     return could_hide_work and timer.passes_the_gate(entry.work, entry.outputs, entry.enqueue_us)
 
 
-def _warm_up(timer: Timer, entry: Entry, cold: bool, *, may_repeat: bool) -> None:
-    """Also finds out whether the entry can be gated, and how many samples a round can afford."""
+def _prepare(timer: Timer, entries: list[Entry], cold: bool) -> None:
+    for entry in entries:
+        spent_s = _warm_up(timer, entry, cold)
+        is_cheap = spent_s < _CHEAP_SAMPLE_S * len(entry.metrics)
+        entry.repeats = 3 if is_cheap and not entry.is_ceiling else 1
+    timer.hold(_WAKE_UP_US)
+
+
+def _prepare_for_long_flushes(timer: Timer, entries: list[Entry]) -> None:
+    """No sample is cheap then, and the first flush wakes the device."""
+    for entry in entries:
+        _warm_up(timer, entry, cold=False)
+        # A short flush would leave the runtime's code in the cache, and a launch too quick.
+        if entry.is_ceiling and not entry.private:
+            entry.every = dict.fromkeys(entry.metrics, _CEILINGS_EVERY_IF_FLUSH_IS_LONG)
+
+
+def _warm_up(timer: Timer, entry: Entry, cold: bool) -> float:
+    """Also finds out whether the entry can be gated. Gives the seconds that its samples took."""
     if DEVICE in entry.metrics:
         with _blamed_on(entry):
             entry.enqueue_us = min(timer.enqueue_us(entry.work) for _ in range(2))
     for metric in list(entry.metrics):
         _sample(timer, entry, metric, cold)
-    is_cheap = entry.spent_s < _CHEAP_SAMPLE_S * len(entry.metrics)
-    entry.repeats = 3 if may_repeat and is_cheap and not entry.is_ceiling else 1
-    entry.spent_s = 0.0
+    spent_s, entry.spent_s = entry.spent_s, 0.0
+    return spent_s
 
 
 def _sample(timer: Timer, entry: Entry, metric: str, cold: bool) -> float | None:

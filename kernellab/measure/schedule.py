@@ -21,17 +21,17 @@ def time_with_ceilings(
     device: Device, entries: list[Entry], nbytes: int, call_every: int, options: Mapping[str, Any]
 ) -> tuple[Outcome, list[str]]:
     """Adds the ceilings to `entries`. Also names the variants that work on another stream."""
-    timer, cold = timer_of(device), options["cold"]
+    timer = timer_of(device)
     is_crowded = is_large_on_a_cpu(device, nbytes) and any(entry.is_on_host for entry in entries)
     if entries:
-        entries += ceilings.launch_and_yardstick(device, cold)
-        entries += ceilings.copies(device, nbytes, cold) if nbytes and not is_crowded else []
+        entries += ceilings.launch_and_yardstick(device)
+        entries += ceilings.copies(device, nbytes) if nbytes and not is_crowded else []
     found = _time(timer, entries, call_every, options)
     if is_crowded:
         for entry in entries:
             entry.release_data()
         device.release_spare_memory(0)
-        entries += (copies := ceilings.copies(device, nbytes, cold))
+        entries += (copies := ceilings.copies(device, nbytes))
         run_rounds(timer, copies, **options)
     return found
 

@@ -77,7 +77,7 @@ class Timer:
     @functools.cached_property
     def idle(self) -> tuple[float, float]:
         """The least device time that shows a launch, and the usual wait after an empty one."""
-        empty = self._launch_nothing
+        empty = self.launch_nothing
         enqueue_us, nothing, launches, waits = self.enqueue_us(empty), [], [], []
         for _ in range(9):
             nothing.append(self.device_us(lambda: None, False, 0) or 0.0)
@@ -91,7 +91,7 @@ class Timer:
 
         def rest_and_launch() -> None:
             time.sleep(rest_us / 1e6)
-            self._launch_nothing()
+            self.launch_nothing()
 
         waits = []
         for _ in range(9):
@@ -138,7 +138,7 @@ class Timer:
         if private:
             private.flushes_before_last_use = self.flush.count
 
-    def _launch_nothing(self) -> None:
+    def launch_nothing(self) -> None:
         launch(self.device, "nothing", 1, np.uint32(0))
 
     def _spin(self, steps: int) -> None:

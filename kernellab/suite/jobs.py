@@ -31,10 +31,11 @@ class Job(NamedTuple):
         """Of every parameter, set or not."""
         return self.notebook.defaults | self.parameters
 
-    def on_its_device(self) -> "Job":
+    def on_its_device(self, known: probe.Probed | None = None) -> "Job":
+        """`known` is that device, if it has been probed already."""
         if "device" not in self.notebook.defaults:
             return self
-        device = _working_device(self.values["device"])
+        device = known or _working_device(self.values["device"])
         return self._replace(device=device, parameters=self.parameters | {"device": device.id})
 
     def described(self) -> Iterator[str]:
@@ -55,10 +56,13 @@ Runs = dict[str, list[Job]]
 
 
 def on_this_machine(names: Sequence[str], given: Mapping[str, Any], devices: Sequence[str]) -> Runs:
-    shares = {each.replace(":", "-"): {**given, "device": each} for each in _device_ids(devices)}
+    if not devices:
+        return {"": [job.on_its_device() for job in jobs_of(names, given)]}
     return {
-        folder: [job.on_its_device() for job in jobs_of(names, share)]
-        for folder, share in (shares or {"": dict(given)}).items()
+        found.id.replace(":", "-"): [
+            job.on_its_device(found) for job in jobs_of(names, {**given, "device": found.id})
+        ]
+        for found in _named_devices(devices)
     }
 
 
@@ -104,13 +108,12 @@ def surveyed() -> probe.Survey:
         raise UsageError(str(error)) from None
 
 
-def _device_ids(names: Sequence[str]) -> list[str]:
+def _named_devices(names: Sequence[str]) -> list[probe.Probed]:
     """Each once. "all" stands for every device that works."""
-    ids: list[str] = []
+    found: list[probe.Probed] = []
     for name in names:
         if name.strip().lower() == "all":
-            working = [found.id for found in surveyed().working]
-            ids += working or [_working_device(None).id]  # That says what to install.
+            found += surveyed().working or [_working_device(None)]  # That says what to install.
         else:
-            ids.append(_working_device(name).id)
-    return list(dict.fromkeys(ids))
+            found.append(_working_device(name))
+    return list({each.id: each for each in found}.values())

@@ -148,7 +148,7 @@ def _on_the_device_asked_for(job: Job) -> Job:
     working, unusable = surveyed()
     for found in working:
         if found.id.startswith(wanted) and found.info.is_cpu == wants_cpu:
-            return job._replace(device=found, parameters=job.parameters | {"device": found.id})
+            return job.on_its_device(found)
     problems = "".join(f"; {id_}: {why}" for id_, why in unusable.items() if id_.startswith(wanted))
     raise UsageError(
         f"the node has no {'CPU runtime' if wants_cpu else 'GPU'} that works{problems}"

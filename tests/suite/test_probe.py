@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from kernellab.devices.errors import NoDevice
-from kernellab.suite import probe
+from kernellab.suite import jobs, probe
 
 
 def test_the_probe_finds_what_this_process_does(device):
@@ -21,6 +21,16 @@ def test_the_runner_loads_no_runtime(device):
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stdout.split() == [device.id]
+
+
+@pytest.mark.parametrize("name", ["all", "its back end"])
+def test_named_devices_are_probed_once(device, monkeypatch, name):
+    asked = []
+    monkeypatch.setattr(probe, "_in_child", lambda call, *args: asked.append(call) or call(*args))
+    named = name if name == "all" else device.id.split(":")[0]
+    runs = jobs.on_this_machine(["fusion", "gemm"], {}, [named])
+    assert len(asked) == 1
+    assert all(job.device.id == run.replace("-", ":") for run in runs for job in runs[run])
 
 
 def test_a_refusal_keeps_its_words():

@@ -34,6 +34,10 @@ class WrongResult(Exception):
     pass
 
 
+class WrongValues(WrongResult):
+    """The answer itself is wrong, as opposed to what the variant did on the way."""
+
+
 class Checked(NamedTuple):
     work: Work
     is_on_host: bool
@@ -303,14 +307,14 @@ class Checker:
         name = "the result" if self._is_single else f"result {number}"
         expected, dtype = self._expected[number].on_host, self._dtypes[number]
         if actual.shape != expected.shape:
-            raise WrongResult(f"{name} has shape {actual.shape}, not {expected.shape}")
+            raise WrongValues(f"{name} has shape {actual.shape}, not {expected.shape}")
         if actual.dtype != dtype:
-            raise WrongResult(f"{name} has type {actual.dtype}, not {dtype} (see out_dtype)")
+            raise WrongValues(f"{name} has type {actual.dtype}, not {dtype} (see out_dtype)")
         if dtype == expected.dtype and same_bits(actual, expected):
             return Closeness()
         closeness = judge(actual, expected, self._tolerance, poison)
         if closeness.fault:
-            raise WrongResult(f"in {name}, {closeness.fault}")
+            raise WrongValues(f"in {name}, {closeness.fault}")
         return closeness
 
 

@@ -14,7 +14,7 @@ from kernellab.devices.base import Device
 from kernellab.devices.errors import Unavailable
 from kernellab.devices.operands import device_of
 from kernellab.measure.ceilings import fma_flops_per_us
-from kernellab.measure.check import Checker, WrongResult
+from kernellab.measure.check import Checker, WrongResult, WrongValues
 from kernellab.measure.closeness import Tolerance
 from kernellab.measure.explain import explain
 from kernellab.measure.inputs import arrays_in
@@ -158,7 +158,7 @@ def require_working(device: Device, culprit: str, cause: str) -> None:
 
 def refused(name: str, error: Exception) -> Row:
     if isinstance(error, WrongResult):
-        return Row(name, "wrong", str(error))
+        return Row(name, "wrong", str(error), has_wrong_values=isinstance(error, WrongValues))
     if isinstance(error, Unavailable):
         return Row(name, "unavailable", str(error))
     return Row(name, "failed", f"{type(error).__name__}: {error}")

@@ -109,7 +109,7 @@ def judge_accuracy(result: Comparison, variant: str, error: float, bound: float)
 def judge_exactness(result: Comparison, variant: str) -> dict[str, Any]:
     """Whether `variant` gives the reference's very values, as columns of claims.csv."""
     claim = {"variant": variant, "over": "the reference", "metric": "values that differ"}
-    if (row := result.row(variant)).status == "wrong":
+    if (row := result.row(variant)).has_wrong_values:
         return claim | {"verdict": "reversed", "reason": row.reason}
     if (count := row.facts.get("inexact")) is None:
         reason = _why_no_result([row]) or "there is no reference"

@@ -70,6 +70,7 @@ class Row:
     reason: str = ""
     is_on_host: bool = False
     facts: dict[str, Any] = field(default_factory=dict)
+    has_wrong_values: bool = False
 
 
 @dataclass(frozen=True)

@@ -29,16 +29,14 @@ def plot_heat_maps(panels: Mapping[str, pd.DataFrame], footer: str, columns: int
             )
             for (row, column), us in np.ndenumerate(times):
                 if not np.isnan(us):
-                    ratio = ratios[row, column]
+                    ratio, text = ratios[row, column], _short(us, is_crowded)
                     outline = {"fc": "none", "ec": "black", "pad": 1.5} if ratio == 1 else None
                     style: Any = {
                         "color": "white" if ratio > 2.6 else "black",
                         "bbox": outline,
-                        "size": (6.5 if us < 99.5 else 5.5) if is_crowded else 7,
+                        "size": (6.5 if len(text) < 3 else 5.5) if is_crowded else 7,
                     }
-                    axes.text(
-                        column, row, _short(us, is_crowded), ha="center", va="center", **style
-                    )
+                    axes.text(column, row, text, ha="center", va="center", **style)
             axes.set_title(title, size=9)
             axes.set(xlabel=table.columns.name, ylabel=table.index.name)
             axes.set_xticks(

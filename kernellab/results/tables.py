@@ -33,10 +33,12 @@ _SHOWN: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def readable(frame: pd.DataFrame) -> pd.DataFrame:
-    """Rows of results as text, without the columns that are empty."""
+    """One comparison's rows as text, without the columns that are empty."""
     shown = _SHOWN | {
         c: (c.removeprefix("count: "), _whole) for c in frame.columns if c.startswith("count: ")
     }
+    if ceilings := [*frame["ceiling"][frame["share"].notna()]]:
+        shown["share"] = (f"of {ceilings[0]}", shown["share"][1])
     lines = []
     for record in frame.to_dict("records"):
         known = {key: value for key, value in record.items() if not pd.isna(value)}

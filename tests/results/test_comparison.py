@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from kernellab.results.claims import COLUMNS, NOT_MEASURABLE, judge_claim, readable_claims
-from kernellab.results.comparison import Comparison, Row, Sample
+from kernellab.results.comparison import LAUNCH_CEILING, Comparison, Row, Sample
 from kernellab.results.plots import as_svg
 from kernellab.results.tables import readable
 from tests.comparisons import comparison
@@ -32,6 +32,15 @@ def test_the_frame():
     assert (after.ceiling, after.rounds) == ("copy", 40)
     assert math.isnan(rows.median_us["bad"])
     assert rows.reason["absent"] == "needs CUDA"
+
+
+@pytest.mark.parametrize(("launch_us", "heading"), [(5, "of copy"), (80, "of empty launch")])
+def test_a_share_is_headed_by_the_ceiling_that_binds(launch_us, heading):
+    timed = comparison({"a": 100, LAUNCH_CEILING: launch_us})
+    rows = [Row("absent", "unavailable", "needs CUDA"), timed.row("a")]
+    result = Comparison(rows, [*timed.samples.itertuples(index=False)], [], timed.conditions)
+    as_stored = result.frame.fillna({"ceiling": ""})
+    assert readable(as_stored)[heading].tolist() == ["", f"{max(launch_us, 50)}%"]
 
 
 def test_speedups():

@@ -203,7 +203,8 @@ class Experiment:
         """Put the standard figure of these comparisons in the report."""
         panels = {self._case_of(result): result for result in results if len(result.samples)}
         if not panels:
-            return Shown(text := f"{caption} Not measurable on this device.", html.escape(text))
+            why = "Not measurable on this device." if results else "No such case was run."
+            return Shown(text := f"{caption} {why}", html.escape(text))
         return self.figure(caption, plots.plot_times(panels, metric))
 
     def sweep(

@@ -111,6 +111,27 @@ def test_exactness_is_judged_by_the_values_that_differ(tmp_path):
     assert claims.value[:2].tolist() == [0, 3]
 
 
+def test_a_variant_refused_for_another_fault_says_nothing_of_exactness(tmp_path):
+    def spoils_its_input(x):
+        answer = x.copy()
+        x += 1
+        return answer
+
+    lab = Experiment("mine", out=tmp_path)
+    variants = {"spoils": spoils_its_input}
+    result = lab.compare("case", variants, (np.ones(3),), reference=np.copy, budget=0)
+    lab.claim_exactness("exact", result, "spoils")
+    lab.finish()
+    (claim,) = pd.read_csv(tmp_path / "claims.csv").itertuples()
+    assert claim.verdict == NOT_MEASURABLE
+    assert "changed its input" in claim.reason
+
+
+def test_a_plot_of_no_cases_does_not_blame_the_device(tmp_path):
+    shown = Experiment("mine", out=tmp_path).plot("Times.", {}.values())
+    assert repr(shown) == "Times. No such case was run."
+
+
 def test_an_unbounded_interval_is_drawn_saved_and_reported(monkeypatch, tmp_path):
     monkeypatch.setattr(handle, "compare", lambda **_: comparison({"a": 10, "b": 90}, rounds=3))
     lab = Experiment("mine", out=tmp_path / "mine")

@@ -83,13 +83,19 @@ typedef char i8;
 #define bits_of_float(value) as_uint(value)
 #define make_uint4(x, y, z, w) ((uint4)(x, y, z, w))
 
-// These need no cl_khr_fp16: float16 is storage, and the arithmetic is float32.
+// float16 is storage, and the arithmetic is float32.
+#if defined(__FLT16_MANT_DIG__) && (defined(__F16C__) || (defined(KERNELLAB_CPU) && defined(cl_khr_fp16)))
+// A CPU's compiler vectorises a loop with these casts, and not one that calls vload_half.
+INLINE float half_to_float(u16 bits) { return __builtin_astype(bits, _Float16); }
+INLINE u16 float_to_half(float value) { return __builtin_astype((_Float16)value, u16); }
+#else  // A GPU's casts may flush subnormals or round toward zero.
 INLINE float half_to_float(u16 bits) { return vload_half(0, (const __private half*)&bits); }
 INLINE u16 float_to_half(float value) {
   u16 bits;
   vstore_half_rte(value, 0, (__private half*)&bits);
   return bits;
 }
+#endif
 #define load_half(from) vload_half(0, (const __global half*)(from))
 #define store_half(to, value) vstore_half_rte(value, 0, (__global half*)(to))
 

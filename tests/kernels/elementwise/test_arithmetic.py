@@ -174,6 +174,22 @@ def test_a_python_number_does_not_widen(device):
         assert_same_values(tripled, np.float32([0.1]) * np.float32(3))
 
 
+def test_every_float16_widens_and_every_tie_rounds_as_in_numpy(device):
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    widened = halves.astype(np.float32)
+    assert_same_values(kl.fuse(lambda x: x.astype(np.float32))(device.asarray(halves)), widened)
+    ties = np.append(widened[:-1] / 2 + widened[1:] / 2, np.float32([65520, -65520]))
+    near = np.concatenate([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)])
+    narrowed = kl.fuse(lambda x: x.astype(np.float16))(device.asarray(near))
+    assert_same_values(narrowed, near.astype(np.float16))
+
+
+def test_a_float16_chain_is_rounded_at_each_step(device):
+    chain = kl.fuse(lambda a, b, c: (a * b + c) / b - a)
+    args = operands(*[np.dtype(np.float16)] * 3)
+    assert_same_values(chain(*map(device.asarray, args)), chain.__wrapped__(*args))
+
+
 def test_a_round_trip_through_float16_is_not_dropped(device):
     there_and_back = kl.fuse(lambda x: x.astype(np.float16).astype(np.float32))
     x = device.asarray(np.float32([2049, 1e5, 1e-8]))

@@ -47,6 +47,8 @@ class Info:
     has_images: bool = False
     has_half_functions: bool = False
     """OpenCL's built-in functions take half. NVIDIA's has the operators without them."""
+    threads_in_a_vector: int = 1
+    """How many of a group's threads a CPU's compiler makes the lanes of one vector, at most."""
     has_timer: bool = True
     waits_for_all_streams: bool = False
     largest_array_bytes: int | None = None

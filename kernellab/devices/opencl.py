@@ -350,6 +350,7 @@ def _is_complete(event: Any) -> bool:
 def _read_info(queue: Any) -> Info:
     device = queue.device
     is_cpu = bool(device.type & cl.device_type.CPU)
+    is_intels_runtime = is_cpu and "Intel" in device.platform.name
     # Intel's runtime reports the hardware's width even where it emits narrower code, so the width
     # is believed only on Intel's own CPUs.
     has_avx512 = is_cpu and device.native_vector_width_float >= 16 and "Intel" in device.name
@@ -370,6 +371,7 @@ def _read_info(queue: Any) -> Info:
         instructions=frozenset({"avx512"} if has_avx512 else ()),
         has_images=bool(device.image_support),
         has_half_functions="cl_khr_fp16" in device.extensions,
+        threads_in_a_vector=device.native_vector_width_float if is_intels_runtime else 1,
         largest_array_bytes=device.max_mem_alloc_size,
         has_timer=bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE),
         pci_address=_nvidia_pci_address(device),

@@ -64,6 +64,7 @@ def kernel_text(group: Group, form: Form) -> str:
     lines = [
         f"#define INDEX_BITS {64 if form.is_wide else 32}",
         f"#define FAST_DIVISION {int(form.fast_division)}",
+        *(["#define IN_STRETCHES"] if form.stretch_threads else []),
         '#include "arithmetic.h"',
         '#include "walk.h"',
         "",
@@ -145,11 +146,14 @@ class _Walk:
 
     def __iter__(self) -> Lines:
         lanes = self.form.lanes
-        yield "const Index thread = GLOBAL_ID;"
-        if self.form.in_stretches:
-            yield f"const Index end = min(count, (thread + 1) * {STRETCH});"
-            yield from _block(f"for (Index at = thread * {STRETCH}; at < end;)", self._run())
+        if threads := self.form.stretch_threads:
+            # Intel's compiler can crash on a kernel that never asks for a thread's own number.
+            stretch = "GROUP_ID" if threads > 1 else "GLOBAL_ID"
+            yield f"const Index start = (Index){stretch} * {STRETCH};"
+            yield f"const Index end = min(count, start + {STRETCH});"
+            yield from _block("for (Index at = start; at < end;)", self._run())
             return
+        yield "const Index thread = GLOBAL_ID;"
         if self.form.is_tiled:
             yield "// Tile by tile, so that what the slices of a tile share stays in the cache."
             yield "Index tile = thread;"
@@ -178,12 +182,22 @@ class _Walk:
         yield from self._compute(self._offset)
 
     def _run(self) -> Lines:
-        """The stretch's elements in one row."""
-        last = self.last_axis
-        yield from self._locate("at", "i")
-        in_row = f"min(end - at, (Index)(length{last} - i{last}))"
-        yield f"const Index run = {in_row if last and self.located else 'end - at'};"
-        yield from _block("FOR_RUN(run)", self._compute(self._offset_in_row))
+        """The stretch's elements in one row, or all of them if rows are short."""
+        last, threads, run = self.last_axis, self.form.stretch_threads, "end - at"
+        if self.form.span == "any rows":
+            body = [*self._locate("at + lane", "i"), *self._compute(self._offset_in_any_row)]
+        else:
+            yield from self._locate("at", "i")
+            body = [*self._compute(self._offset_in_row)]
+            if last and self.located:
+                run = f"min({run}, (Index)(length{last} - i{last}))"
+        yield f"const Index run = {run};"
+        if threads == 1:
+            yield from _block("FOR_RUN(run)", body)
+        else:
+            yield from _block(f"FOR_WHOLE_VECTORS(run, {threads})", ["LANE(first);", *body])
+            yield f"LANE(run - run % {threads});"
+            yield from _block("if (lane < run)", body)
         yield "at += run;"
 
     def _compute(self, offset_of: Callable[[_Array], str]) -> Lines:
@@ -252,6 +266,9 @@ class _Walk:
     def _offset_in_row(self, array: _Array) -> str:
         ahead = self._stepped(array, self.last_axis, "lane")
         return self._offset(array) + (f" + {ahead}" if ahead else "")
+
+    def _offset_in_any_row(self, array: _Array) -> str:
+        return "at + lane" if array.access.is_flat else self._offset(array)
 
     def _locate(self, position: str, letter: str, rest: str = "Index rest") -> Lines:
         if self.located:

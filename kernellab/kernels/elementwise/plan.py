@@ -23,6 +23,7 @@ _TRANSPOSING_TILE = (8, 32)
 _NEGLIGIBLE = 16  # An operand this many times smaller than the result may be fetched again.
 _WARP = 32
 STRETCH = 8192
+_SHORTEST_RUN = 5  # Over shorter rows, a CPU does better to locate each element anew.
 
 
 class Operand(NamedTuple):
@@ -43,8 +44,8 @@ class Style(NamedTuple):
     serial_tail: bool = False
     fast_division: bool = True
     merge: bool = True
-    in_stretches: bool = False
-    """For a CPU: a thread loops over a stretch of elements, row by row."""
+    stretch_threads: int = 0
+    """For a CPU: a group of this many threads loops over a stretch of elements, row by row."""
     threads: int = 256
 
 
@@ -68,7 +69,7 @@ class Form(NamedTuple):
     """Indices have 64 bits."""
     fast_division: bool
     serial_tail: bool
-    in_stretches: bool
+    stretch_threads: int
     is_tiled: bool = False
 
     @property
@@ -113,7 +114,7 @@ def plan(shape: Shape, operands: Sequence[Operand], style: Style) -> Plan:
     if not style.merge:  # Seeing that an operand is flat is merging its axes.
         flat = [is_flat and o.is_stored for is_flat, o in zip(flat, operands, strict=True)]
 
-    lanes = 1 if style.in_stretches else _lanes(shape, operands, strides, style)
+    lanes = 1 if style.stretch_threads else _lanes(shape, operands, strides, style)
     head = _head(operands, flat, lanes, count) if len(shape) == 1 and not style.one_width else 0
     stays_in_row = len(shape) == 1 or width % lanes == 0
     accesses = []
@@ -128,10 +129,12 @@ def plan(shape: Shape, operands: Sequence[Operand], style: Style) -> Plan:
         is_wide,
         style.fast_division and not is_wide,
         style.serial_tail,
-        style.in_stretches,
+        style.stretch_threads,
     )
-    if style.in_stretches:
-        return Plan(form, ceil_div(count, STRETCH), 1, shape, strides)
+    if style.stretch_threads:
+        if len(shape) > 1 and width < _SHORTEST_RUN:
+            form = form._replace(span="any rows")
+        return Plan(form, ceil_div(count, STRETCH), style.stretch_threads, shape, strides)
     vectors, leftovers = divmod(count - head, lanes)
     tiles = _tiles(shape, operands, strides, lanes)
     if tiles and not is_wide and tiles.threads(vectors) * lanes >= FAST_DIVISION_BELOW:

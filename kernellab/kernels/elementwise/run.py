@@ -27,6 +27,18 @@ Layouts = tuple[tuple[Shape, int], ...]
 
 _LONGEST_CPU_GROUP = 128  # Beyond this, Intel's compile time grows with the square, or worse.
 _LONG_GROUP = 100  # Operations. Beyond this, arithmetic binds, and lanes only slow the compiler.
+# These call built-in functions, which Intel's compiler vectorises only across a group's threads.
+_BUILT_INS = {
+    "absolute",
+    "exp",
+    "floor_divide",
+    "fma",
+    "log",
+    "remainder",
+    "sigmoid",
+    "sqrt",
+    "tanh",
+}
 
 
 class Launch(NamedTuple):
@@ -36,8 +48,11 @@ class Launch(NamedTuple):
     geometry: list[np.generic]
 
 
-def style_of(device: Device) -> Style:
-    return Style(in_stretches=device.info.is_cpu, threads=min(256, device.info.max_threads))
+def _style_of(device: Device, operations: set[str]) -> Style:
+    if device.info.is_cpu:
+        calls = operations & _BUILT_INS
+        return Style(stretch_threads=device.info.threads_in_a_vector if calls else 1)
+    return Style(threads=min(256, device.info.max_threads))
 
 
 def in_place_or_apart(device: Device, given: View, reads: Sequence[View]) -> bool:
@@ -88,7 +103,7 @@ class Program:
         self.steps = [
             Product(self, step)
             if graph.nodes[step.nodes[0]].operation == MATMUL
-            else Fusion(self, step, style or style_of(device))
+            else Fusion(self, step, style)
             for step in group(graph, policy)
         ]
         last_readers = {number: step for step in self.steps for number in step.arrays}
@@ -161,7 +176,7 @@ class Product:
 
 
 class Fusion:
-    def __init__(self, program: Program, step: Step, style: Style) -> None:
+    def __init__(self, program: Program, step: Step, style: Style | None) -> None:
         graph, nodes = program.graph, program.graph.nodes
         self.step, self._device, self._nodes = step, program.device, nodes
         self.arrays = tuple(number for number in step.loads if not nodes[number].is_on_host)
@@ -169,6 +184,7 @@ class Fusion:
         numbers = tuple(n for n in step.loads if nodes[n].is_on_host and n not in constants)
         self.numbers = [(number, argument_type(nodes[number].dtype)) for number in numbers]
         self.group = generate.Group(graph, step, self.arrays, numbers, constants)
+        style = style or _style_of(program.device, {nodes[n].operation for n in step.nodes})
         self._style = style._replace(most_lanes=1) if len(step.nodes) > _LONG_GROUP else style
         self._shape = nodes[step.stores[0]].shape
         self.is_empty = not math.prod(self._shape)

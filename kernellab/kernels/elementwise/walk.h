@@ -12,9 +12,13 @@ typedef i64 Offset;
 // TAKE(rest, length) gives rest % length, and leaves rest / length in rest.
 #if FAST_DIVISION
 #define DIVISOR(name) Index name, u32 name##_magic, u32 name##_shift
+#ifdef IN_STRETCHES  // A call of mul_hi would keep the loop from being vectorised.
+#define QUOTIENT(n, divisor) (((u32)((u64)n * divisor##_magic >> 32) + n) >> divisor##_shift)
+#else
 // [fast]
 #define QUOTIENT(n, divisor) ((mul_hi(n, divisor##_magic) + n) >> divisor##_shift)
 // [end]
+#endif
 #else
 #define DIVISOR(name) Index name
 #define QUOTIENT(n, divisor) (n / divisor)
@@ -37,6 +41,15 @@ INLINE Offset take(Index* rest, Index quotient, Index length) {
 #define INDEPENDENT
 #endif
 #define FOR_RUN(count) INDEPENDENT for (i64 lane = 0; lane < (count); ++lane)
+
+// Or the group's threads are the lanes. Whole vectors go first, since they need no mask.
+#define FOR_WHOLE_VECTORS(count, lanes) \
+  for (i64 first = 0; first + (lanes) <= (count); first += (lanes))
+#ifdef __CUDACC__
+#define LANE(first) const i64 lane = (i64)(first) + THREAD_ID
+#else  // With a 32-bit number the compiler cannot see that lanes are neighbours, and gathers.
+#define LANE(first) const i64 lane = (i64)(first) + get_local_id(0)
+#endif
 
 // One aligned access that moves neighbours between an array's offset `at` and a thread's lanes,
 // from lane `first` on.

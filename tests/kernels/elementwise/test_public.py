@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import kernellab as kl
 from kernellab.kernels.elementwise import reference, run
 from kernellab.kernels.elementwise.grouping import Policy
-from kernellab.kernels.elementwise.plan import Style
+from kernellab.kernels.elementwise.plan import STRETCH, Style
 from kernellab.kernels.elementwise.public import Fused
 from tests.arrays import assert_same_bits, assert_same_values, mirror, mirror_view, root_of
 from tests.kernels.elementwise.programs import DTYPES, programs, views
@@ -21,7 +21,8 @@ HALF_AS_MANY = settings(max_examples=settings().max_examples // 2)
 add = kl.fuse(operator.add)
 STYLES = [
     *[Style()] * 4,
-    Style(in_stretches=True),
+    Style(stretch_threads=1),
+    Style(stretch_threads=16),
     Style(one_width=True, serial_tail=True, most_lanes=4),
     Style(fast_division=False, merge=False, threads=32),
 ]
@@ -110,6 +111,16 @@ def test_each_kind_of_walk_stays_inside_its_arrays(device, style, width):
     shifted = numbers(5 * width + 1, np.float16)[1:].reshape(5, width)
     args = [shifted, numbers(width, np.float16), numbers((5, 1))]
     check_walk(device, style, args, np.zeros((5, width), np.float16))
+
+
+@pytest.mark.parametrize("threads", [1, 16])
+@pytest.mark.parametrize("width", [3, 7, 17])
+def test_rows_are_followed_from_one_stretch_into_the_next(device, width, threads):
+    rows = 2 * STRETCH // width + 5
+    args = [numbers((rows, width)), numbers(width, seed=1), numbers((rows, 1), seed=2)]
+    # A built-in function after branches is what a CPU's vectoriser is likeliest to fail on.
+    fused = Fused(lambda a, b, c: np.sqrt(a % b + c), style=Style(stretch_threads=threads))
+    assert_same_values(fused(*map(device.asarray, args)), np.sqrt(args[0] % args[1] + args[2]))
 
 
 @pytest.mark.small

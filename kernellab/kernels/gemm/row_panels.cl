@@ -40,8 +40,18 @@ KERNEL GROUP_SIZE_IS(1) void row_panels(PRODUCT) {
         from[r] = AT(const element, a, top + min(block + r, height - 1), first);
         held[r] = totals[block + r];
       }
-      for (u32 i = 0; i < depth; ++i) {
-        UNROLL for (int r = 0; r < ROWS; ++r) held[r] += widened(from[r] + i * a_column_stride) * panel[i];
+      if (sizeof(element) < sizeof(sum) && a_column_stride == 1) {
+        sum factors[ROWS][SLICE];  // Widened a vector at a time, not one by one in the inner loop.
+        UNROLL for (int r = 0; r < ROWS; ++r) {
+          for (u64 i = 0; i < depth; ++i) factors[r][i] = widened(from[r] + i);
+        }
+        for (u32 i = 0; i < depth; ++i) {
+          UNROLL for (int r = 0; r < ROWS; ++r) held[r] += factors[r][i] * panel[i];
+        }
+      } else {
+        for (u32 i = 0; i < depth; ++i) {
+          UNROLL for (int r = 0; r < ROWS; ++r) held[r] += widened(from[r] + i * a_column_stride) * panel[i];
+        }
       }
       UNROLL for (int r = 0; r < ROWS; ++r) totals[block + r] = held[r];
     }

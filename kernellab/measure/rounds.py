@@ -150,14 +150,14 @@ def works_elsewhere(timer: Timer, entry: Entry) -> bool:
         return False
     if entry.returns_elsewhere:
         return True
-    least_us, usual_wait_us = timer.idle
+    _, usual_wait_us = timer.idle
     device_us, wait_us = entry.median_us(DEVICE), statistics.median(entry.waits_us or [0])
     unexplained_us = wait_us - 1.25 * device_us - _WAIT_NOISE_US
     is_late = timer.device.info.waits_for_all_streams and unexplained_us > usual_wait_us
     if is_late and entry.enqueue_us > _LONG_CALL_US:
         rest_us = min(entry.enqueue_us, _LONGEST_REST_US)
         is_late = unexplained_us > 1.25 * timer.wait_after_rest_us(rest_us)
-    if device_us < least_us or is_late:
+    if is_late or timer.shows_no_launch(device_us):
         return True
     # The call itself may have waited for another stream.
     could_hide_work = entry.enqueue_us > _WAIT_NOISE_US

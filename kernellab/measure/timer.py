@@ -86,6 +86,12 @@ class Timer:
             waits.append(self.last_wait_us)
         return (statistics.median(nothing) + min(launches)) / 2, statistics.median(waits)
 
+    def shows_no_launch(self, device_us: float) -> bool:
+        """`idle` may date from a slow moment, so it is measured again before it condemns."""
+        if device_us < self.idle[0]:
+            del self.idle
+        return device_us < self.idle[0]
+
     def wait_after_rest_us(self, rest_us: float) -> float:
         """The wait after an empty launch that follows a rest, which leaves the host slow."""
 

@@ -51,7 +51,15 @@ def test_text_files_and_compiled_kernels_are_variants(device, tmp_path):
     rows = compare(device, variants)
     (other,) = TEXTS.keys() - {device.language}
     assert rows.status.to_dict() == dict.fromkeys(variants, "ok") | {other: "unavailable"}
-    assert set(rows.metric.dropna()) == {"device time"} and set(rows.kernels.dropna()) == {"scale"}
+    assert set(rows.metric.dropna()) == {"device time"}, rows.note.to_dict()
+    assert set(rows.kernels.dropna()) == {"scale"}
+
+
+def test_a_launch_that_was_once_slow_costs_no_kernel_its_device_time(device, monkeypatch):
+    timer = timer_of(device)
+    monkeypatch.setattr(timer, "idle", (1e6, timer.idle[1]))
+    assert compare(device, {"k": TEXTS[device.language]}).metric["k"] == "device time"
+    assert timer.shows_no_launch(0)
 
 
 def test_cuda_text_may_include_the_toolkits_headers(device):

@@ -15,7 +15,7 @@ from kernellab.devices.source import Source
 def build_program(context: Any, device: Any, source: Source) -> tuple[Any, Binary]:
     is_nvidia = "cl_nv_compiler_options" in device.extensions
     options = ["-cl-nv-verbose"] if is_nvidia else []
-    if device.type == cl.device_type.CPU:
+    if device.type == cl.device_type.CPU:  # Not a simulator, which claims every type.
         options.append("-DKERNELLAB_CPU")
     if source.is_exact and (
         device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT

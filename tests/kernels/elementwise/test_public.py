@@ -118,9 +118,13 @@ def test_each_kind_of_walk_stays_inside_its_arrays(device, style, width):
 def test_rows_are_followed_from_one_stretch_into_the_next(device, width, threads):
     rows = 2 * STRETCH // width + 5
     args = [numbers((rows, width)), numbers(width, seed=1), numbers((rows, 1), seed=2)]
-    # A built-in function after branches is what a CPU's vectoriser is likeliest to fail on.
-    fused = Fused(lambda a, b, c: np.sqrt(a % b + c), style=Style(stretch_threads=threads))
-    assert_same_values(fused(*map(device.asarray, args)), np.sqrt(args[0] % args[1] + args[2]))
+
+    def function(a, b, c):
+        # Floor division calls a built-in straight after branches, which can crash Intel's compiler.
+        return np.sqrt(a % b + c) + a // b
+
+    fused = Fused(function, style=Style(stretch_threads=threads))
+    assert_same_values(fused(*map(device.asarray, args)), function(*args))
 
 
 @pytest.mark.small

@@ -19,7 +19,7 @@ from kernellab.measure.closeness import Tolerance
 from kernellab.measure.explain import explain
 from kernellab.measure.inputs import arrays_in
 from kernellab.measure.own_kernel import Kernel, is_kernel
-from kernellab.measure.rounds import ELSEWHERE, Entry
+from kernellab.measure.rounds import Entry
 from kernellab.measure.schedule import is_large_on_a_cpu, time_with_ceilings
 from kernellab.measure.timer import timer_of
 from kernellab.measure.variant import Case, Variant, VariantWithCase
@@ -109,8 +109,8 @@ def compare(
         place.release_spare_memory(_SPARE_BYTES)
 
         options = {"cold": cache == "cold", "band": band, "budget": budget, "seed": seed}
-        outcome, elsewhere = time_with_ceilings(place, entries, moved, call_every, options)
-        rows |= {name: replace(rows[name], reason=ELSEWHERE) for name in elsewhere}
+        outcome, doubts = time_with_ceilings(place, entries, moved, call_every, options)
+        rows |= {name: replace(rows[name], reason=why) for name, why in doubts.items()}
         arithmetic = None
         if flops and peak_gflops:
             arithmetic = "peak rate", flops / peak_gflops / 1e3

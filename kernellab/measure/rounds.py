@@ -18,7 +18,8 @@ from kernellab.measure.timer import Timer, Work
 from kernellab.results.estimates import CALL, DEVICE, band_for, median_half_width
 
 MIN_ROUNDS = 8
-ELSEWHERE = "its work is not all on the timed stream"
+_ELSEWHERE = "its work is not all on the timed stream"
+_UNSEEN = "the timer saw no launch, so its work is too brief to time or on another stream"
 _MAX_ROUNDS = 1000
 _CHEAP_SAMPLE_S = 1e-3
 _WAIT_NOISE_US = 15
@@ -144,24 +145,29 @@ def sample_alone(
     return [us for (us,) in rounds.values()]
 
 
-def works_elsewhere(timer: Timer, entry: Entry) -> bool:
-    """Whether its device time misses work on another stream or queue."""
+def doubt_about_device_time(timer: Timer, entry: Entry) -> str:
+    """Why its device time may miss some of its work. Empty if there is no doubt."""
     if DEVICE not in entry.samples or entry.is_ceiling:
-        return False
-    if entry.returns_elsewhere:
-        return True
+        return ""
+    if entry.returns_elsewhere or _keeps_the_device_busy_for_longer(timer, entry):
+        return _ELSEWHERE
+    if timer.shows_no_launch(entry.median_us(DEVICE)):
+        return _UNSEEN
+    could_hide_work = entry.enqueue_us > _WAIT_NOISE_US  # The call may wait for another stream.
+    if could_hide_work and timer.passes_the_gate(entry.work, entry.outputs, entry.enqueue_us):
+        return _ELSEWHERE
+    return ""
+
+
+def _keeps_the_device_busy_for_longer(timer: Timer, entry: Entry) -> bool:
     _, usual_wait_us = timer.idle
     device_us, wait_us = entry.median_us(DEVICE), statistics.median(entry.waits_us or [0])
     unexplained_us = wait_us - 1.25 * device_us - _WAIT_NOISE_US
     is_late = timer.device.info.waits_for_all_streams and unexplained_us > usual_wait_us
     if is_late and entry.enqueue_us > _LONG_CALL_US:
         rest_us = min(entry.enqueue_us, _LONGEST_REST_US)
-        is_late = unexplained_us > 1.25 * timer.wait_after_rest_us(rest_us)
-    if is_late or timer.shows_no_launch(device_us):
-        return True
-    # The call itself may have waited for another stream.
-    could_hide_work = entry.enqueue_us > _WAIT_NOISE_US
-    return could_hide_work and timer.passes_the_gate(entry.work, entry.outputs, entry.enqueue_us)
+        return unexplained_us > 1.25 * timer.wait_after_rest_us(rest_us)
+    return is_late
 
 
 def _prepare(timer: Timer, entries: list[Entry], cold: bool) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from kernellab.devices.base import Device
 from kernellab.measure import ceilings
-from kernellab.measure.rounds import Entry, Outcome, run_rounds, works_elsewhere
+from kernellab.measure.rounds import Entry, Outcome, doubt_about_device_time, run_rounds
 from kernellab.measure.timer import Timer, timer_of
 from kernellab.results.estimates import CALL, DEVICE
 
@@ -19,8 +19,8 @@ def is_large_on_a_cpu(device: Device, nbytes: int) -> bool:
 
 def time_with_ceilings(
     device: Device, entries: list[Entry], nbytes: int, call_every: int, options: Mapping[str, Any]
-) -> tuple[Outcome, list[str]]:
-    """Adds the ceilings to `entries`. Also names the variants that work on another stream."""
+) -> tuple[Outcome, dict[str, str]]:
+    """Adds the ceilings to `entries`. Also says which variants lost their device time, and why."""
     timer = timer_of(device)
     is_crowded = is_large_on_a_cpu(device, nbytes) and any(entry.is_on_host for entry in entries)
     if entries:
@@ -38,17 +38,18 @@ def time_with_ceilings(
 
 def _time(
     timer: Timer, entries: list[Entry], call_every: int, options: Mapping[str, Any]
-) -> tuple[Outcome, list[str]]:
+) -> tuple[Outcome, dict[str, str]]:
     variants = [entry for entry in entries if not entry.is_ceiling]
     for entry in variants:
         entry.every = {CALL: call_every} if call_every > 1 else {}
     outcome = run_rounds(timer, entries, **options)
-    elsewhere = [entry for entry in entries if works_elsewhere(timer, entry)]
-    needs_calls = elsewhere or any(entry.metrics == [CALL] for entry in variants)
+    doubts = {each.name: why for each in variants if (why := doubt_about_device_time(timer, each))}
+    needs_calls = doubts or any(entry.metrics == [CALL] for entry in variants)
     if needs_calls and any(entry.every for entry in variants):  # The warm-up did not show it.
         for entry in entries:
             entry.samples, entry.spent_s = {}, 0.0
         return _time(timer, entries, 1, options)
-    for entry in elsewhere:
-        del entry.samples[DEVICE]
-    return outcome, [entry.name for entry in elsewhere]
+    for entry in variants:
+        if entry.name in doubts:
+            del entry.samples[DEVICE]
+    return outcome, doubts

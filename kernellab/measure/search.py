@@ -14,7 +14,7 @@ from dataclasses import replace
 from kernellab.devices.base import Device
 from kernellab.measure.check import Checked
 from kernellab.measure.compare import refused, require_working
-from kernellab.measure.rounds import ELSEWHERE, Entry, run_rounds, sample_alone, works_elsewhere
+from kernellab.measure.rounds import Entry, doubt_about_device_time, run_rounds, sample_alone
 from kernellab.measure.timer import timer_of
 from kernellab.measure.tuning_record import STARTED, Record, Trial
 from kernellab.results.estimates import CALL, GPU_BAND, HOST_BAND
@@ -102,7 +102,8 @@ class Search:
         if (least := min(more(_FIRST_SAMPLES))) > best_us * self._hopeless:
             return Trial("dropped", least, f"{least / best_us:.2f} times the best so far")
         us, call_us = map(statistics.median, (more(_MORE_SAMPLES), more(_CALL_SAMPLES, CALL)))
-        return Trial("ok", call_us, ELSEWHERE) if works_elsewhere(timer, entry) else Trial("ok", us)
+        doubt = doubt_about_device_time(timer, entry)
+        return Trial("ok", call_us if doubt else us, doubt)
 
     def _final(
         self, finalists: Mapping[str, Candidate], times: dict[str, float]

@@ -44,14 +44,21 @@ def test_the_flush_is_left_out(device):
 
 
 def test_the_hosts_time_is_left_out(device):
-    def dawdle():
-        empty_launch(device)
+    def dawdle():  # Some CPU runtimes' timers cannot see an empty launch.
+        timer_of(device).hold(100)
         time.sleep(0.005)
-        empty_launch(device)
+        timer_of(device).hold(100)
 
     row = measure(device, {"dawdle": dawdle}, cache="warm").frame.iloc[0]
     assert (row.metric, row.note) == ("device time", "unchecked")
     assert row.median_us < 2500 < 5000 < row.call_us
+
+
+def test_a_launch_that_the_timer_cannot_see_is_not_blamed_on_a_stream_alone(device, monkeypatch):
+    monkeypatch.setattr(timer_of(device), "shows_no_launch", lambda device_us: True)
+    row = measure(device, {"brief": lambda: timer_of(device).hold(100)}, budget=0).frame.iloc[0]
+    assert row.metric == "call time"
+    assert "too brief to time" in row.note
 
 
 @pytest.mark.parametrize(("elsewhere_us", "metric"), [(0, "device time"), (1000, "call time")])

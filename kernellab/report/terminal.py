@@ -14,6 +14,7 @@ from kernellab.results.claims import NOT_MEASURABLE
 
 _STYLES = {"holds": "bold green", "reversed": "bold red", "no effect": "cyan"}
 _STYLES |= {"faster": "bold green", "slower": "bold red", "same": "cyan"}
+_SPEEDUP_WIDTH = 23  # A ratio with its interval. What follows that goes on a line of its own.
 _VALUES_WIDTH = 26  # A reason can be long, and would push the claim and the verdict off the screen.
 
 
@@ -54,9 +55,14 @@ def print_diff(found: Diff) -> None:
         table = Table("", *found.rows.columns[3:], box=box.SIMPLE_HEAD, padding=0, show_edge=False)
         for column in table.columns[1:]:
             column.no_wrap = True
+        table.columns[0].overflow = "fold"
+        table.columns[-2].no_wrap, table.columns[-2].width = False, _SPEEDUP_WIDTH
+        previous = None
         for experiment, case, variant, *figures, verdict in found.rows.to_numpy():
-            cells = map(Text, (f"{experiment}, {case}, {variant}", *figures))
-            table.add_row(*cells, Text(verdict, _STYLES.get(verdict, "dim")))
+            if (heading := f"{experiment}, {case}") != previous:
+                table.add_row(Text(previous := heading, "bold"))
+            name = Padding.indent(Text(variant, overflow="fold"), 1)
+            table.add_row(name, *map(Text, figures), Text(verdict, _STYLES.get(verdict, "dim")))
         console.print(table)
     for note in found.notes:
         console.print(Text(note), soft_wrap=True)

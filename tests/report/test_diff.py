@@ -65,7 +65,7 @@ def test_a_slowdown_counts_past_the_threshold_and_the_drift(
 
 def test_the_terminal_has_each_figure_under_its_heading(stored):
     done = invoke("diff", stored("old", {"a": 100}), stored("new", {"a": 300}, 60))
-    heading, _, line = done.output.splitlines()[:3]
+    heading, _, _, line = done.output.splitlines()[:4]
     cells = [line[heading.index(name) :].split()[0] for name in ("old", "new", "yard", "speed")]
     assert [float(cell.rstrip("%×")) for cell in cells] == pytest.approx([100, 300, 50, 0.5], 0.05)
 

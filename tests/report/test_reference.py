@@ -53,3 +53,8 @@ def test_a_long_reason_leaves_room_for_claims_and_verdicts(copy, width):
     shown = cli("report", copy, cwd=copy, **NO_DEVICE, COLUMNS=str(width)).stdout
     assert "…" not in shown and "END" in shown
     assert "1. Wide moves are faster" in shown
+
+
+def test_diff_cuts_no_name_short_on_a_narrow_terminal(copy):
+    done = cli("diff", REFERENCE, copy, cwd=copy, COLUMNS="80", **NO_DEVICE)
+    assert "…" not in done.stdout and "kl.matmul" in done.stdout

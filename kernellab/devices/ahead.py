@@ -1,12 +1,17 @@
 """Compile many kernels at once, on all cores, in place of each at its first use."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
-from kernellab.devices.base import Device
+from kernellab.devices.base import Device, Kernel
+
+
+class _Need(NamedTuple):
+    key: Hashable
+    build: Callable[[], Kernel]
 
 
 class _Missing(BaseException):
@@ -21,24 +26,23 @@ def compile_ahead(device: Device, calls: Iterable[Callable[[], Any]]) -> None:
     waiting = list(calls)
     while waiting:
         needs = [(call, need) for call in waiting if (need := _first_missing(device, call))]
-        with ThreadPoolExecutor() as pool:
-            builds = {
-                key: pool.submit(functools.partial(device.kernel, *key[:2], **dict(key[2:])))
-                for key in dict.fromkeys(need for _, need in needs)
-            }
-        waiting = [call for call, need in needs if not builds[need].exception()]
+        # A build silences its compiler, but threads would undo one another's filters.
+        with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor() as pool:
+            distinct = {need.key: need.build for _, need in needs}
+            builds = {key: pool.submit(build) for key, build in distinct.items()}
+        waiting = [call for call, need in needs if not builds[need.key].exception()]
 
 
-def _first_missing(device: Device, call: Callable[[], Any]) -> tuple[Any, ...] | None:
-    def refuse(key: tuple[Any, ...]) -> None:
-        raise _Missing(key)
+def _first_missing(device: Device, call: Callable[[], Any]) -> _Need | None:
+    def refuse(key: Hashable, build: Callable[[], Kernel]) -> None:
+        raise _Missing(key, build)
 
     device.before_compile = refuse
     try:
         with contextlib.suppress(Exception):
             call()
     except _Missing as missing:
-        return tuple(missing.args[0])
+        return _Need(*missing.args)
     finally:
         device.before_compile = None
     return None

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -136,9 +136,9 @@ class Device(ABC):
         self.name = info.name
         self.info = info
         self.launch_log: list[tuple[Kernel, int]] | None = None
-        self.before_compile: Callable[[tuple[Any, ...]], None] | None = None
+        self.before_compile: Callable[[Hashable, Callable[[], Kernel]], None] | None = None
         self._is_healthy = False
-        self._kernels: dict[tuple[Any, ...], Kernel] = {}
+        self._kernels: dict[Hashable, Kernel] = {}
 
     def __repr__(self) -> str:
         return f"<device {self.id}: {self.name}, {self.info.runtime}>"
@@ -246,11 +246,22 @@ class Device(ABC):
 
     def kernel(self, path: Path, name: str, **defines: int | str) -> Kernel:
         key = (path, name, *defines.items())
-        if key not in self._kernels:
-            if self.before_compile:
-                self.before_compile(key)
-            self._kernels[key] = self.compile(load(path).with_defines(defines), name)
-        return self._kernels[key]
+        return self._kernels.get(key) or self.kept_kernel(
+            key, lambda: load(path).with_defines(defines), name
+        )
+
+    def kept_kernel(self, key: Hashable, source: Callable[[], Source], name: str) -> Kernel:
+        """Compiled once for each key."""
+
+        def build() -> Kernel:
+            self._kernels[key] = self.compile(source(), name)
+            return self._kernels[key]
+
+        if key in self._kernels:
+            return self._kernels[key]
+        if self.before_compile:
+            self.before_compile(key, build)
+        return build()
 
     @contextlib.contextmanager
     def logged_launches(self) -> Iterator[list[tuple[Kernel, int]]]:

@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import nbformat
 import papermill
@@ -19,9 +19,8 @@ from nbconvert import HTMLExporter
 
 from kernellab._files import write_whole
 from kernellab.results import folder
-from kernellab.results.provenance import anonymous
-from kernellab.suite.jobs import Job
 from kernellab.suite.kernel_process import KernelProcess
+from kernellab.suite.task import Task
 
 _SCRIPTS = re.compile(r"<script\b.*?</script>", re.DOTALL | re.IGNORECASE)
 
@@ -34,21 +33,6 @@ class _Lines(io.TextIOBase):
         for line in filter(None, text.splitlines()):
             self._on_line(line)
         return len(text)
-
-
-class Task(NamedTuple):
-    """A job, and the folder that it writes."""
-
-    job: Job
-    out: Path
-    fingerprint: dict[str, str]
-    timeout: int
-
-    def record(self, error: str, **more: Any) -> None:
-        shown = anonymous(self.job.values)
-        shown.pop("out", None)
-        record = {"parameters": shown, "fingerprint": self.fingerprint, "error": anonymous(error)}
-        folder.write_json(self.out / folder.EXECUTION_FILE, record | more)
 
 
 def execute(
@@ -114,6 +98,11 @@ def _papermill(
             request_save_on_cell_execute=False,
             on_cell_executed=lambda **_: on_cell(),
         )
+
+
+def load_templates() -> None:
+    """Which the first notebook's page would otherwise wait for."""
+    _exporter().from_notebook_node(nbformat.v4.new_notebook())
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -90,11 +90,14 @@ class KernelProcess(AsyncKernelManager):
 
 
 @contextlib.contextmanager
-def processes_for(jobs: Sequence[Job]) -> Iterator[list[KernelProcess]]:
+def processes_for(
+    jobs: Sequence[Job], meanwhile: Callable[[], object] = lambda: None
+) -> Iterator[list[KernelProcess]]:
     """One for each job, all stopped at the end.
 
     Beside a GPU, importing is a fifth of a run. With cores to spare, the kernels therefore do
     theirs together, and have finished before the first notebook measures anything.
+    `meanwhile` is called only then, while they import.
     """
     with contextlib.ExitStack() as stack:
         processes = [KernelProcess(job) for job in jobs]
@@ -109,6 +112,7 @@ def processes_for(jobs: Sequence[Job]) -> Iterator[list[KernelProcess]]:
             with contextlib.suppress(RuntimeError):  # Its notebook will meet the fault, and say so.
                 for process in early:
                     process.start_preloading()
+                meanwhile()
                 for process in early:
                     process.wait_until_ready()
         yield processes

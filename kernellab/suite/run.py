@@ -12,10 +12,10 @@ from rich.text import Text
 
 from kernellab.results import folder
 from kernellab.suite import resume, turns
-from kernellab.suite.execute import Task, execute
 from kernellab.suite.jobs import Job
 from kernellab.suite.kernel_process import KernelProcess, processes_for
 from kernellab.suite.notebooks import UsageError
+from kernellab.suite.task import Task
 
 
 @contextlib.contextmanager
@@ -64,13 +64,22 @@ def run(tasks: Sequence[Task]) -> None:
     clear(tasks)
     for _, group in itertools.groupby(tasks, key=lambda task: task.out.parent):
         on_one_device = list(group)
-        with processes_for([task.job for task in on_one_device]) as processes:
+        with processes_for([task.job for task in on_one_device], _get_ready) as processes:
             for task, process in zip(on_one_device, processes, strict=True):
                 in_its_turn(task, process)
 
 
+def _get_ready() -> None:
+    """The runner's own slow imports, put off until there is something else to wait for."""
+    from kernellab.suite.execute import load_templates
+
+    load_templates()
+
+
 def in_its_turn(task: Task, process: KernelProcess) -> None:
     """Wait for the device, then execute, showing progress."""
+    from kernellab.suite.execute import execute
+
     notebook, device, console = task.job.notebook, task.job.device, Console(stderr=True)
     columns = (BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn())
     status = TextColumn("{task.description}", markup=False)

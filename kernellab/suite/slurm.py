@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 
 from kernellab.results import folder
 from kernellab.suite import resume, run
-from kernellab.suite.execute import Task
 from kernellab.suite.jobs import Job, surveyed
 from kernellab.suite.kernel_process import processes_for
 from kernellab.suite.notebooks import UsageError
 from kernellab.suite.slurm_request import Request, overriding_variables
+from kernellab.suite.task import Task
 
 LOGS = "slurm"
 _FIRST_POLL_S, _LONGEST_POLL_S = 1.0, 30.0

@@ -13,11 +13,12 @@ def test_the_probe_finds_what_this_process_does(device):
     assert device.id in [found.id for found in probe.survey().working]
 
 
-def test_the_runner_loads_no_runtime(device):
+def test_the_runner_loads_no_runtime_and_puts_off_its_slow_imports(device):
     code = (
-        "import sys; from kernellab.suite import run, jobs; "
+        "import sys; from kernellab.suite import run, jobs, slurm; "
         f"((job,),) = jobs.on_this_machine(['fusion'], {{}}, [{device.id!r}]).values(); "
-        "print(job.device.id, *{'pyopencl', 'cupy'} & sys.modules.keys())"
+        "heavy = {'pyopencl', 'cupy', 'matplotlib', 'papermill', 'nbconvert'}; "
+        "print(job.device.id, *heavy & sys.modules.keys())"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stdout.split() == [device.id]

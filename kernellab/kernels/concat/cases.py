@@ -1,14 +1,33 @@
 """A concat to measure: inputs on a device, with the right answer."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from kernellab.devices.base import Device
+from kernellab.devices.view import Shape
 from kernellab.kernels.concat import reference
+from kernellab.kernels.concat.public import concat, split
 from kernellab.kernels.random_bits import random_values
 from kernellab.kernels.shapes import shapes_of
 from kernellab.measure.variant import Variant
+
+
+def rehearsals(device: Device, case: Any, seed: int) -> list[Callable[[], Any]]:
+    """`kl.concat` and `kl.split` on operands that hold anything, for `compile_ahead`."""
+    shapes, axis = shapes_of(case.inputs, seed), int(case.axis)
+    *cuts, length = np.cumsum([shape[axis] for shape in shapes]).tolist()
+    joined = list(shapes[0])
+    joined[axis] = length
+
+    def blank(shape: Shape) -> Any:
+        return device.array(device.empty(shape, case.dtype))
+
+    return [
+        lambda: concat(map(blank, shapes), axis),
+        lambda: split(blank(tuple(joined)), cuts, axis),
+    ]
 
 
 class Pieces:

@@ -218,7 +218,7 @@ class Fusion:
 
     def _launch(self, layouts: Layouts) -> Launch:
         found, text = self.planned(layouts)
-        kernel = _compiled(self._device, text)
+        kernel = self._device.kept_kernel(text, lambda: generate.source_of(text), generate.NAME)
         return Launch(kernel, found.groups, found.threads, generate.geometry_arguments(found))
 
     def _order(self, strides: tuple[Shape, ...]) -> Shape | None:
@@ -233,8 +233,3 @@ class Fusion:
 
 def layouts_of(views: Sequence[View]) -> Layouts:
     return tuple([(view.strides, view.offset % VECTOR) for view in views])
-
-
-@functools.cache
-def _compiled(device: Device, text: str) -> Kernel:
-    return device.compile(generate.source_of(text), generate.NAME)

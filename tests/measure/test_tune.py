@@ -1,4 +1,4 @@
-"""Candidates differ here by a planted wait that is far longer than any noise."""
+"""Candidates differ here by a planted wait."""
 
 import dataclasses
 import json
@@ -8,12 +8,14 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import kernellab as kl
 from kernellab.devices import source
+from kernellab.measure import rounds
 from kernellab.measure.timer import timer_of
 
 PLANTED = Path(__file__).with_name("planted.cl")
@@ -48,8 +50,20 @@ def tune(device, space, x=X, call=None, **options):
     return kl.tune(call, space, args, **options), call.calls
 
 
+def tune_without_noise(device, space, **options):
+    """Each sample reads as its planted wait, since a shared CPU can double a real one."""
+    call, sample = Doubler(device), rounds._sample
+
+    def planted(*args):
+        return sample(*args) and WAIT_US * (0.1 + sum(call.calls[-1][:2]))
+
+    with mock.patch.object(rounds, "_sample", planted):
+        return tune(device, space, call=call, **options)
+
+
 def test_the_fastest_wins_and_clear_losers_get_few_runs(device):
-    tuned, calls = tune(device, {"waits": [3, 1, 9, 5]}, where=lambda waits: waits != 5)
+    space = {"waits": [3, 1, 9, 5]}
+    tuned, calls = tune_without_noise(device, space, where=lambda waits: waits != 5)
     assert tuned.best == {"waits": 1}
     assert tuned.frame[["waits", "status"]].values.tolist() == [
         [3, "ok"],
@@ -61,7 +75,7 @@ def test_the_fastest_wins_and_clear_losers_get_few_runs(device):
 
 
 def test_close_candidates_meet_in_a_final(device):
-    tuned, calls = tune(device, {"fault": ["", "none"], "waits": [2]})
+    tuned, calls = tune_without_noise(device, {"fault": ["", "none"], "waits": [2]})
     assert tuned.frame.final_us.notna().all()
     assert tuned.best["fault"] == tuned.frame.fault[tuned.frame.final_us.idxmin()]
     assert {call[2] for call in calls[-12:]} == {"", "none"}
@@ -97,7 +111,7 @@ def test_a_kernel_that_works_in_place_is_applied_once(device):
 
 def test_stages_vary_their_own_names(device):
     space = {"waits": [6, 0, 12], "more": [3, 1, 9]}
-    tuned, calls = tune(device, space, stages=["waits", "more"])
+    tuned, calls = tune_without_noise(device, space, stages=["waits", "more"])
     assert tuned.best == {"waits": 0, "more": 1}
     assert {call[:2] for call in calls} == {(6, 3), (0, 3), (12, 3), (0, 1), (0, 9)}
 

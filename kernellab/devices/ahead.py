@@ -23,6 +23,11 @@ def compile_ahead(device: Device, calls: Iterable[Callable[[], Any]]) -> None:
 
     A call that fails is dropped: its first real use will say why.
     """
+    if not device.compiles_in_parallel:
+        for call in calls:
+            with contextlib.suppress(Exception):
+                call()
+        return
     waiting = list(calls)
     while waiting:
         needs = [(call, need) for call in waiting if (need := _first_missing(device, call))]

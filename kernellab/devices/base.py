@@ -130,6 +130,7 @@ class Device(ABC):
     """One in-order queue on one device. Users rely on `id`, `name`, `asarray` and `synchronize`."""
 
     language: str
+    compiles_in_parallel = True
 
     def __init__(self, device_id: str, info: Info) -> None:
         self.id = device_id

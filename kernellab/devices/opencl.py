@@ -32,6 +32,8 @@ _REFUSED_GROUP = (
     cl.status_code.INVALID_WORK_ITEM_SIZE,
     cl.status_code.OUT_OF_RESOURCES,
 )
+# Intel's CPU runtime now and then crashes or hangs if a process has two builds under way.
+_ONE_BUILD_AT_A_TIME = threading.Lock()
 _devices_by_queue: dict[int, "OpenCLDevice"] = {}
 
 
@@ -140,6 +142,7 @@ class OpenCLDevice(Device):
         number = hardware().index(queue.device) if queue.device in hardware() else "other"
         super().__init__(f"opencl:{number}", _read_info(queue))
         self.queue = queue
+        self.compiles_in_parallel = not _is_intels_cpu_runtime(queue.device)
         self.program = functools.cache(
             functools.partial(build_program, queue.context, queue.device)
         )
@@ -299,12 +302,13 @@ class OpenCLDevice(Device):
         cl.enqueue_copy(self.queue, image, pixels.memory, **place)
 
     def compile(self, source: Source, name: str) -> Kernel:
-        program, binary = self.program(source)
-        try:
-            kernel = cl.Kernel(program, name)
-        except cl.Error:
-            raise ValueError(f"{source.name} has no kernel named {name!r}") from None
-        return OpenCLKernel(self, kernel, binary)
+        with contextlib.nullcontext() if self.compiles_in_parallel else _ONE_BUILD_AT_A_TIME:
+            program, binary = self.program(source)
+            try:
+                kernel = cl.Kernel(program, name)
+            except cl.Error:
+                raise ValueError(f"{source.name} has no kernel named {name!r}") from None
+            return OpenCLKernel(self, kernel, binary)
 
     def adopt(self, kernel: Any) -> Kernel:
         if kernel.context != self.queue.context:
@@ -347,10 +351,14 @@ def _is_complete(event: Any) -> bool:
     return bool(event.command_execution_status <= cl.command_execution_status.COMPLETE)
 
 
+def _is_intels_cpu_runtime(device: Any) -> bool:
+    return bool(device.type & cl.device_type.CPU) and "Intel" in device.platform.name
+
+
 def _read_info(queue: Any) -> Info:
     device = queue.device
     is_cpu = bool(device.type & cl.device_type.CPU)
-    is_intels_runtime = is_cpu and "Intel" in device.platform.name
+    is_intels_runtime = _is_intels_cpu_runtime(device)
     # Intel's runtime reports the hardware's width even where it emits narrower code, so the width
     # is believed only on Intel's own CPUs.
     has_avx512 = is_cpu and device.native_vector_width_float >= 16 and "Intel" in device.name

@@ -1,14 +1,26 @@
 import functools
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 
 import kernellab as kl
 from kernellab.devices.ahead import compile_ahead
 from kernellab.devices.base import PROBES
 
 
-def test_every_kernel_of_a_call_is_compiled_off_the_main_thread(device, tmp_path, monkeypatch):
+def is_intels_cpu_runtime(device):
+    return device.info.is_cpu and device.info.runtime.startswith("Intel")
+
+
+def assert_compiled_by(threads, count, device):
+    on_main = [each is threading.main_thread() for each in threads]
+    assert on_main == [is_intels_cpu_runtime(device)] * count
+
+
+def test_every_kernel_of_a_call_is_compiled_ahead(device, tmp_path, monkeypatch):
     (broken := tmp_path / "broken.cl").write_text("oops")
     build, threads, results = device.compile, [], []
 
@@ -26,7 +38,7 @@ def test_every_kernel_of_a_call_is_compiled_off_the_main_thread(device, tmp_path
     calls = [lambda: device.kernel(broken, "oops"), two_kernels, two_kernels, lambda: 1 / 0]
     compile_ahead(device, calls)
     assert results == [[1, 2, 3, 4]] * 2
-    assert len(threads) == 3 and threading.main_thread() not in threads
+    assert_compiled_by(threads, 3, device)
     assert device.before_compile is None
 
 
@@ -42,5 +54,25 @@ def test_generated_kernels_are_compiled_ahead_too(device, monkeypatch):
     monkeypatch.setattr(device, "_kernels", {})
     monkeypatch.setattr(device, "compile", noted)
     compile_ahead(device, [functools.partial(each, x) for each in functions])
+    assert_compiled_by(threads, 2, device)
     assert [kl.to_numpy(each(x))[3] for each in functions] == [6, 9]
-    assert len(threads) == 2 and threading.main_thread() not in threads
+    assert len(threads) == 2
+
+
+def test_a_users_threads_take_turns_at_intels_compiler(device, monkeypatch):
+    if not is_intels_cpu_runtime(device):
+        pytest.skip("for Intel's CPU runtime")
+    build, inside, most = device.program, set(), []
+
+    def noted(source):
+        inside.add(threading.current_thread())
+        time.sleep(0.05)
+        most.append(len(inside))
+        built = build(source)
+        inside.remove(threading.current_thread())
+        return built
+
+    monkeypatch.setattr(device, "program", noted)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda number: device.kernel(PROBES, "count_up", TURN=number), range(3)))
+    assert most == [1, 1, 1]

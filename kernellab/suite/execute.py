@@ -85,19 +85,27 @@ def _papermill(
         # A plain UTF-8 copy: papermill takes no other encoding, and reads braces in a path.
         plain = Path(stack.enter_context(tempfile.TemporaryDirectory()), "notebook.ipynb")
         plain.write_text(json.dumps(json.loads(notebook.path.read_bytes())))
-        return papermill.execute_notebook(
-            str(plain),
-            str(task.out / folder.NOTEBOOK_FILE).replace("{", "{{").replace("}", "}}"),
-            parameters,
-            kernel_name="python3",
-            language="python",
-            progress_bar=False,
-            stdout_file=_Lines(on_line),
-            execution_timeout=task.timeout,
-            km=process,
-            request_save_on_cell_execute=False,
-            on_cell_executed=lambda **_: on_cell(),
-        )
+        saved = task.out / folder.NOTEBOOK_FILE
+        started: dict[str, Any] = {}
+        try:
+            return papermill.execute_notebook(
+                str(plain),
+                str(saved).replace("{", "{{").replace("}", "}}"),
+                parameters,
+                kernel_name="python3",
+                language="python",
+                progress_bar=False,
+                stdout_file=_Lines(on_line),
+                execution_timeout=task.timeout,
+                km=process,
+                request_save_on_cell_execute=False,
+                on_notebook_start=started.update,
+                on_cell_executed=lambda **_: on_cell(),
+            )
+        except (CellTimeoutError, DeadKernelError):  # papermill saves nothing after these.
+            with contextlib.suppress(KeyError, OSError):
+                write_whole(saved, nbformat.writes(started["notebook"]))
+            raise
 
 
 def load_templates() -> None:

@@ -76,8 +76,9 @@ def test_bad_usage_exits_with_2_before_any_cell_runs(tmp_path, arguments, words)
 
 def test_notebooks_that_die_hang_or_raise_do_not_take_the_others_along(tmp_path):
     hang = "import os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(300)"
+    progress = "print('came', 'this', 'far')"
     names = [
-        notebook(tmp_path / "dies.ipynb", "import os; os._exit(0)"),
+        notebook(tmp_path / "dies.ipynb", progress, "import os; os._exit(0)"),
         notebook(tmp_path / "good.ipynb", MEASURE.format("x + x")),
         notebook(tmp_path / "raises.ipynb", "1 / 0"),
     ]
@@ -91,9 +92,10 @@ def test_notebooks_that_die_hang_or_raise_do_not_take_the_others_along(tmp_path)
     results = pd.read_csv(tmp_path / "run/results.csv")
     assert results[["experiment", "status"]].values.tolist() == [["good", "ok"]]
     assert "ZeroDivisionError" in (tmp_path / "run/raises/notebook.html").read_text()
+    assert "came this far" in (tmp_path / "run/dies/notebook.html").read_text()
 
     names = [
-        notebook(tmp_path / "hangs.ipynb", hang),
+        notebook(tmp_path / "hangs.ipynb", progress, hang),
         notebook(tmp_path / "next.ipynb", SAVE.format(1)),
     ]
     start = time.monotonic()
@@ -101,6 +103,8 @@ def test_notebooks_that_die_hang_or_raise_do_not_take_the_others_along(tmp_path)
     assert done.returncode == 1 and "did not end within 3 s" in done.stdout
     assert time.monotonic() - start < 100
     assert (tmp_path / "second/next/seen.json").exists()
+    for name in ("notebook.ipynb", "notebook.html"):
+        assert "came this far" in (tmp_path / "second/hangs" / name).read_text()
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 

@@ -6,7 +6,6 @@ import math
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,12 @@ import pyopencl.tools
 from numpy.typing import NDArray
 
 from kernellab._arithmetic import ceil_div
-from kernellab.devices.base import PROBES, Device, Info, Kernel
+from kernellab.devices.base import PROBES, Device, Kernel
 from kernellab.devices.cache import Binary
 from kernellab.devices.errors import CompileError, Unavailable
 from kernellab.devices.icd import all_runtimes_visible
 from kernellab.devices.opencl_build import build_program
+from kernellab.devices.opencl_info import is_intels_cpu_runtime, read_info
 from kernellab.devices.resources import Resources, from_ptxas_log, ptx_body
 from kernellab.devices.source import Source
 from kernellab.devices.view import Shape, View, byte_view
@@ -140,9 +140,9 @@ class OpenCLDevice(Device):
         if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
             raise ValueError("kernellab needs an in-order OpenCL queue; this one is out of order")
         number = hardware().index(queue.device) if queue.device in hardware() else "other"
-        super().__init__(f"opencl:{number}", _read_info(queue))
+        super().__init__(f"opencl:{number}", read_info(queue))
         self.queue = queue
-        self.compiles_in_parallel = not _is_intels_cpu_runtime(queue.device)
+        self.compiles_in_parallel = not is_intels_cpu_runtime(queue.device)
         self.program = functools.cache(
             functools.partial(build_program, queue.context, queue.device)
         )
@@ -349,58 +349,3 @@ class OpenCLDevice(Device):
 
 def _is_complete(event: Any) -> bool:
     return bool(event.command_execution_status <= cl.command_execution_status.COMPLETE)
-
-
-def _is_intels_cpu_runtime(device: Any) -> bool:
-    return bool(device.type & cl.device_type.CPU) and "Intel" in device.platform.name
-
-
-def _read_info(queue: Any) -> Info:
-    device = queue.device
-    is_cpu = bool(device.type & cl.device_type.CPU)
-    is_intels_runtime = _is_intels_cpu_runtime(device)
-    # Intel's runtime reports the hardware's width even where it emits narrower code, so the width
-    # is believed only on Intel's own CPUs.
-    has_avx512 = is_cpu and device.native_vector_width_float >= 16 and "Intel" in device.name
-    return Info(
-        name=device.name.strip(),
-        runtime=f"{device.platform.name}, {' '.join(device.version.split()[:2])}",
-        driver=device.driver_version,
-        is_cpu=is_cpu,
-        compute_units=device.max_compute_units,
-        memory_bytes=device.global_mem_size,
-        cache_bytes=max(device.global_mem_cache_size, _host_cache_bytes() if is_cpu else 0),
-        shared_bytes=device.local_mem_size,
-        max_threads=min(device.max_work_group_size, device.max_work_item_sizes[0]),
-        parameter_bytes=device.max_parameter_size,
-        flat_addresses=False,
-        grid_constant=False,
-        has_float64="cl_khr_fp64" in device.extensions,
-        instructions=frozenset({"avx512"} if has_avx512 else ()),
-        has_images=bool(device.image_support),
-        has_half_functions="cl_khr_fp16" in device.extensions,
-        threads_in_a_vector=device.native_vector_width_float if is_intels_runtime else 1,
-        largest_array_bytes=device.max_mem_alloc_size,
-        has_timer=bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE),
-        pci_address=_nvidia_pci_address(device),
-    )
-
-
-def _nvidia_pci_address(device: Any) -> str | None:
-    if "cl_nv_device_attribute_query" not in device.extensions:
-        return None
-    try:
-        domain, bus, slot = device.pci_domain_id_nv, device.pci_bus_id_nv, device.pci_slot_id_nv
-    except (AttributeError, cl.Error):
-        return None
-    return f"{domain:04X}:{bus:02X}:{slot:02X}.0"
-
-
-def _host_cache_bytes() -> int:
-    """All last-level caches together. Intel's runtime reports only one core's L2."""
-    caches = {}
-    for folder in Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cache/index3"):
-        with contextlib.suppress(OSError, ValueError):
-            size = int((folder / "size").read_text().strip().removesuffix("K")) * 1024
-            caches[(folder / "shared_cpu_list").read_text()] = size
-    return sum(caches.values())

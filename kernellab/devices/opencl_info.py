@@ -1,0 +1,64 @@
+"""What an OpenCL device can do, with corrections where its runtime misreports that."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import pyopencl as cl
+
+from kernellab.devices.base import Info
+
+
+def is_intels_cpu_runtime(device: Any) -> bool:
+    return bool(device.type & cl.device_type.CPU) and "Intel" in device.platform.name
+
+
+def read_info(queue: Any) -> Info:
+    device = queue.device
+    is_cpu = bool(device.type & cl.device_type.CPU)
+    is_intels_runtime = is_intels_cpu_runtime(device)
+    # Intel's runtime reports the hardware's width even where it emits narrower code, so the width
+    # is believed only on Intel's own CPUs.
+    has_avx512 = is_cpu and device.native_vector_width_float >= 16 and "Intel" in device.name
+    return Info(
+        name=device.name.strip(),
+        runtime=f"{device.platform.name}, {' '.join(device.version.split()[:2])}",
+        driver=device.driver_version,
+        is_cpu=is_cpu,
+        compute_units=device.max_compute_units,
+        memory_bytes=device.global_mem_size,
+        cache_bytes=max(device.global_mem_cache_size, _host_cache_bytes() if is_cpu else 0),
+        shared_bytes=device.local_mem_size,
+        max_threads=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        parameter_bytes=device.max_parameter_size,
+        flat_addresses=False,
+        grid_constant=False,
+        has_float64="cl_khr_fp64" in device.extensions,
+        instructions=frozenset({"avx512"} if has_avx512 else ()),
+        has_images=bool(device.image_support),
+        has_half_functions="cl_khr_fp16" in device.extensions,
+        threads_in_a_vector=device.native_vector_width_float if is_intels_runtime else 1,
+        largest_array_bytes=device.max_mem_alloc_size,
+        has_timer=bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE),
+        pci_address=_nvidia_pci_address(device),
+    )
+
+
+def _nvidia_pci_address(device: Any) -> str | None:
+    if "cl_nv_device_attribute_query" not in device.extensions:
+        return None
+    try:
+        domain, bus, slot = device.pci_domain_id_nv, device.pci_bus_id_nv, device.pci_slot_id_nv
+    except (AttributeError, cl.Error):
+        return None
+    return f"{domain:04X}:{bus:02X}:{slot:02X}.0"
+
+
+def _host_cache_bytes() -> int:
+    """All last-level caches together. Intel's runtime reports only one core's L2."""
+    caches = {}
+    for folder in Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cache/index3"):
+        with contextlib.suppress(OSError, ValueError):
+            size = int((folder / "size").read_text().strip().removesuffix("K")) * 1024
+            caches[(folder / "shared_cpu_list").read_text()] = size
+    return sum(caches.values())

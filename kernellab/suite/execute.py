@@ -102,7 +102,9 @@ def _papermill(
                 on_notebook_start=started.update,
                 on_cell_executed=lambda **_: on_cell(),
             )
-        except (CellTimeoutError, DeadKernelError):  # papermill saves nothing after these.
+        except papermill.PapermillExecutionError:
+            raise
+        except BaseException:  # papermill saves only after success, or after a cell's own error.
             with contextlib.suppress(KeyError, OSError):
                 write_whole(saved, nbformat.writes(started["notebook"]))
             raise

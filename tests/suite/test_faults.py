@@ -69,6 +69,8 @@ def test_a_stopped_run_keeps_what_had_finished_and_resumes(tmp_path, stop):
         done = cli("report", "run", cwd=tmp_path)
     else:
         assert "--resume --out" in done.stderr and "Traceback" not in done.stderr
+        kept = json.loads((tmp_path / "run/stuck/notebook.ipynb").read_text())
+        assert kept["cells"][0]["metadata"]["papermill"]["status"] == "completed"
     assert done.returncode == 1
     run = tmp_path / "run"
     assert errors(run) == {

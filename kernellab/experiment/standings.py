@@ -47,7 +47,8 @@ def standings(
             line["ratio"] += ", by call"
         if (target := targets.get(case)) and target.floor:
             named = getattr(target, "target_peer", "")
-            if rival := best_peer(result, ours, [named], speedup.metric) if named else best:
+            metric = CALL if speedup.metric == CALL else None  # It may have no device time.
+            if rival := best_peer(result, ours, [named], metric) if named else best:
                 line |= _marks(target, named, rival[1].ratio, row.get("share", 0))
     table = pd.DataFrame(lines).fillna("")
     # The ratio comes second, where a narrow screen still shows it.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from kernellab.devices.base import Device, Kernel
+from kernellab.devices.base import SPARE_BYTES, Device, Kernel
 
 
 class _Need(NamedTuple):
@@ -25,8 +25,7 @@ def compile_ahead(device: Device, calls: Iterable[Callable[[], Any]]) -> None:
     """
     if not device.compiles_in_parallel:
         for call in calls:
-            with contextlib.suppress(Exception):
-                call()
+            _rehearse(device, call)
         return
     waiting = list(calls)
     while waiting:
@@ -38,14 +37,19 @@ def compile_ahead(device: Device, calls: Iterable[Callable[[], Any]]) -> None:
         waiting = [call for call, need in needs if not builds[need.key].exception()]
 
 
+def _rehearse(device: Device, call: Callable[[], Any]) -> None:
+    device.release_spare_memory(SPARE_BYTES)
+    with contextlib.suppress(Exception):
+        call()
+
+
 def _first_missing(device: Device, call: Callable[[], Any]) -> _Need | None:
     def refuse(key: Hashable, build: Callable[[], Kernel]) -> None:
         raise _Missing(key, build)
 
     device.before_compile = refuse
     try:
-        with contextlib.suppress(Exception):
-            call()
+        _rehearse(device, call)
     except _Missing as missing:
         return _Need(*missing.args)
     finally:

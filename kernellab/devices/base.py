@@ -19,6 +19,8 @@ from kernellab.devices.tensor_map import Windows
 from kernellab.devices.view import Shape, View, dense_strides, order_of
 
 PROBES = Path(__file__).with_name("probes.cl")
+SPARE_BYTES = 64 << 20
+"""What a pool may keep between cases. Cases of many sizes would otherwise fill it."""
 BoundLaunch = Callable[[int, Sequence[int], Sequence[np.generic]], None]
 """Takes a stream, the arrays' addresses and the numbers. The device must be current."""
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from numpy.typing import DTypeLike
 
 from kernellab.devices import discovery
-from kernellab.devices.base import Device
+from kernellab.devices.base import SPARE_BYTES, Device
 from kernellab.devices.errors import Unavailable
 from kernellab.devices.operands import device_of
 from kernellab.measure.ceilings import fma_flops_per_us
@@ -25,8 +25,6 @@ from kernellab.measure.timer import timer_of
 from kernellab.measure.variant import Case, Variant, VariantWithCase
 from kernellab.results.comparison import CEILINGS, Comparison, Conditions, Row, Sample
 from kernellab.results.estimates import DEVICE, GPU_BAND, HOST_BAND, tick_of
-
-_SPARE_BYTES = 64 << 20  # Cases of many sizes would otherwise fill the pools.
 
 
 def compare(
@@ -86,7 +84,7 @@ def compare(
     moved = int(nbytes or 0)
     if is_large_on_a_cpu(place, moved):
         timer_of(place).flush.release()
-    place.release_spare_memory(_SPARE_BYTES)
+    place.release_spare_memory(SPARE_BYTES)
     with place.activate():
         checker_of = functools.cache(functools.partial(Checker, place))
         shared = Case(tuple(args), reference, Tolerance(rtol, atol), out_dtype)
@@ -106,7 +104,7 @@ def compare(
             entries.append(Entry.of(name, checked, place))
             del checked
         del checker, checker_of
-        place.release_spare_memory(_SPARE_BYTES)
+        place.release_spare_memory(SPARE_BYTES)
 
         options = {"cold": cache == "cold", "band": band, "budget": budget, "seed": seed}
         outcome, doubts = time_with_ceilings(place, entries, moved, call_every, options)

@@ -22,7 +22,8 @@ _ELSEWHERE = "its work is not all on the timed stream"
 _UNSEEN = "the timer saw no launch, so its work is too brief to time or on another stream"
 _MAX_ROUNDS = 1000
 _CHEAP_SAMPLE_S = 1e-3
-_WAIT_NOISE_US = 15
+_WAIT_MARGIN, _WAIT_NOISE_US = 1.25, 15
+_PAIRS_OF_WAITS = 9
 _LONG_CALL_US, _LONGEST_REST_US = 1000, 100_000
 _WAKE_UP_US = 20_000
 _CEILINGS_EVERY_IF_FLUSH_IS_LONG = 3
@@ -145,29 +146,34 @@ def sample_alone(
     return [us for (us,) in rounds.values()]
 
 
-def doubt_about_device_time(timer: Timer, entry: Entry) -> str:
-    """Why its device time may miss some of its work. Empty if there is no doubt."""
+def doubt_about_device_time(timer: Timer, entry: Entry, cold: bool) -> str:
+    """Why its device time may miss some of its work. Empty if there is no doubt, or if it fails."""
     if DEVICE not in entry.samples or entry.is_ceiling:
         return ""
-    if entry.returns_elsewhere or _keeps_the_device_busy_for_longer(timer, entry):
-        return _ELSEWHERE
-    if timer.shows_no_launch(entry.median_us(DEVICE)):
-        return _UNSEEN
-    could_hide_work = entry.enqueue_us > _WAIT_NOISE_US  # The call may wait for another stream.
-    if could_hide_work and timer.passes_the_gate(entry.work, entry.outputs, entry.enqueue_us):
-        return _ELSEWHERE
+    with _blamed_on(entry):
+        if entry.returns_elsewhere or _keeps_the_device_busy_for_longer(timer, entry, cold):
+            return _ELSEWHERE
+        if timer.shows_no_launch(entry.median_us(DEVICE)):
+            return _UNSEEN
+        could_hide_work = entry.enqueue_us > _WAIT_NOISE_US  # It may wait for another stream.
+        if could_hide_work and timer.passes_the_gate(entry.work, entry.outputs, entry.enqueue_us):
+            return _ELSEWHERE
     return ""
 
 
-def _keeps_the_device_busy_for_longer(timer: Timer, entry: Entry) -> bool:
-    _, usual_wait_us = timer.idle
-    device_us, wait_us = entry.median_us(DEVICE), statistics.median(entry.waits_us or [0])
-    unexplained_us = wait_us - 1.25 * device_us - _WAIT_NOISE_US
-    is_late = timer.device.info.waits_for_all_streams and unexplained_us > usual_wait_us
-    if is_late and entry.enqueue_us > _LONG_CALL_US:
-        rest_us = min(entry.enqueue_us, _LONGEST_REST_US)
-        return unexplained_us > 1.25 * timer.wait_after_rest_us(rest_us)
-    return is_late
+def _keeps_the_device_busy_for_longer(timer: Timer, entry: Entry, cold: bool) -> bool:
+    explained_us = _WAIT_MARGIN * entry.median_us(DEVICE) + _WAIT_NOISE_US
+    is_late = statistics.median(entry.waits_us or [0]) > explained_us
+    if not (is_late and timer.device.info.waits_for_all_streams):
+        return False
+    # Other processes and a slow host delay an empty launch too. They come and go, so take turns.
+    rest_us = min(entry.enqueue_us, _LONGEST_REST_US) if entry.enqueue_us > _LONG_CALL_US else 0
+    excesses_us = []
+    for _ in range(_PAIRS_OF_WAITS):
+        timer.call_us(entry.work, cold, entry.private)
+        wait_us = timer.last_wait_us
+        excesses_us.append(wait_us - _WAIT_MARGIN * timer.empty_wait_us(rest_us))
+    return statistics.median(excesses_us) > explained_us
 
 
 def _prepare(timer: Timer, entries: list[Entry], cold: bool) -> None:

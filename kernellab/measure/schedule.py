@@ -43,7 +43,11 @@ def _time(
     for entry in variants:
         entry.every = {CALL: call_every} if call_every > 1 else {}
     outcome = run_rounds(timer, entries, **options)
-    doubts = {each.name: why for each in variants if (why := doubt_about_device_time(timer, each))}
+    doubts = {
+        entry.name: why
+        for entry in variants
+        if (why := doubt_about_device_time(timer, entry, options["cold"]))
+    }
     needs_calls = doubts or any(entry.metrics == [CALL] for entry in variants)
     if needs_calls and any(entry.every for entry in variants):  # The warm-up did not show it.
         for entry in entries:

@@ -102,7 +102,9 @@ class Search:
         if (least := min(more(_FIRST_SAMPLES))) > best_us * self._hopeless:
             return Trial("dropped", least, f"{least / best_us:.2f} times the best so far")
         us, call_us = map(statistics.median, (more(_MORE_SAMPLES), more(_CALL_SAMPLES, CALL)))
-        doubt = doubt_about_device_time(timer, entry)
+        doubt = doubt_about_device_time(timer, entry, self._cold)
+        if entry.error:
+            raise entry.error
         return Trial("ok", call_us if doubt else us, doubt)
 
     def _final(

@@ -75,35 +75,31 @@ class Timer:
         return None
 
     @functools.cached_property
-    def idle(self) -> tuple[float, float]:
-        """The least device time that shows a launch, and the usual wait after an empty one."""
+    def least_launch_us(self) -> float:
+        """The least device time that shows a launch."""
         empty = self.launch_nothing
-        enqueue_us, nothing, launches, waits = self.enqueue_us(empty), [], [], []
+        enqueue_us, nothing, launches = self.enqueue_us(empty), [], []
         for _ in range(9):
             nothing.append(self.device_us(lambda: None, False, 0) or 0.0)
             launches.append(self.device_us(empty, False, enqueue_us) or 0.0)
-            self.call_us(empty, False)
-            waits.append(self.last_wait_us)
-        return (statistics.median(nothing) + min(launches)) / 2, statistics.median(waits)
+        return (statistics.median(nothing) + min(launches)) / 2
 
     def shows_no_launch(self, device_us: float) -> bool:
-        """`idle` may date from a slow moment, so it is measured again before it condemns."""
-        if device_us < self.idle[0]:
-            del self.idle
-        return device_us < self.idle[0]
+        """The least may date from a slow moment, so it is measured again before it condemns."""
+        if device_us < self.least_launch_us:
+            del self.least_launch_us
+        return device_us < self.least_launch_us
 
-    def wait_after_rest_us(self, rest_us: float) -> float:
+    def empty_wait_us(self, rest_us: float) -> float:
         """The wait after an empty launch that follows a rest, which leaves the host slow."""
 
         def rest_and_launch() -> None:
-            time.sleep(rest_us / 1e6)
+            if rest_us:
+                time.sleep(rest_us / 1e6)
             self.launch_nothing()
 
-        waits = []
-        for _ in range(9):
-            self.call_us(rest_and_launch, False)
-            waits.append(self.last_wait_us)
-        return statistics.median(waits)
+        self.call_us(rest_and_launch, False)
+        return self.last_wait_us
 
     def passes_the_gate(self, work: Work, outputs: list[View], enqueue_us: float) -> bool:
         """Whether an output is written while the gate is shut: a mark made after it then stays."""

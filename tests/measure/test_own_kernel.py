@@ -57,7 +57,7 @@ def test_text_files_and_compiled_kernels_are_variants(device, tmp_path):
 
 def test_a_launch_that_was_once_slow_costs_no_kernel_its_device_time(device, monkeypatch):
     timer = timer_of(device)
-    monkeypatch.setattr(timer, "idle", (1e6, timer.idle[1]))
+    monkeypatch.setattr(timer, "least_launch_us", 1e6)
     assert compare(device, {"k": TEXTS[device.language]}).metric["k"] == "device time"
     assert timer.shows_no_launch(0)
 

@@ -1,5 +1,6 @@
 """That the clock reads what it should. Bounds are wide on a CPU, whose cores may be shared."""
 
+import dataclasses
 import itertools
 import time
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import kernellab as kl
-from kernellab.measure import calibration, ceilings, tools
+from kernellab.measure import calibration, ceilings, schedule, tools
 from kernellab.measure.closeness import Closeness
 from kernellab.measure.timer import timer_of
 from kernellab.results.comparison import LAUNCH_CEILING
@@ -87,6 +88,61 @@ def test_a_host_that_wakes_slowly_is_told_from_another_stream(
 
     monkeypatch.setattr(device, "synchronize", slow_after_a_rest)
     assert measure(device, {"dawdle": dawdle}, cache="warm").frame.metric.item() == metric
+
+
+@pytest.fixture
+def delays_s(device, monkeypatch):
+    """Any device then waits as CUDA does: for other processes always, for other streams once."""
+    synchronize, delays = device.synchronize, {"processes": 0, "streams": 0}
+
+    def wait_for_everything():
+        synchronize()
+        if seconds := delays["processes"] + delays["streams"]:
+            time.sleep(seconds)
+        delays["streams"] = 0
+
+    measure(device, {"quiet": lambda: timer_of(device).hold(100)}, budget=0)
+    info = dataclasses.replace(device.info, waits_for_all_streams=True)
+    monkeypatch.setattr(device, "info", info)
+    monkeypatch.setattr(device, "synchronize", wait_for_everything)
+    return delays
+
+
+@pytest.mark.parametrize(
+    ("processes_s", "streams_s", "metric"),
+    [(0.01, 0, "device time"), (0.01, 0.01, "call time"), (0, 0.01, "call time")],
+)
+def test_another_process_is_told_from_another_stream(
+    device, delays_s, processes_s, streams_s, metric
+):
+    def work():
+        timer_of(device).hold(100)
+        delays_s["streams"] = streams_s
+
+    delays_s["processes"] = processes_s
+    assert measure(device, {"work": work}, budget=0).frame.metric.item() == metric
+
+
+def test_a_variant_that_fails_after_the_rounds_costs_the_others_nothing(
+    device, delays_s, monkeypatch
+):
+    run_rounds, outcomes = schedule.run_rounds, []
+
+    def noted(*args, **options):
+        outcomes.append(run_rounds(*args, **options))
+        return outcomes[-1]
+
+    def tires():
+        if outcomes:
+            raise RuntimeError("worn out")
+        timer_of(device).hold(100)
+        delays_s["streams"] = 0.01
+
+    monkeypatch.setattr(schedule, "run_rounds", noted)
+    variants = {"tires": tires, "lasts": lambda: timer_of(device).hold(100)}
+    rows = measure(device, variants, budget=0).rows
+    assert [row.status for row in rows.values()] == ["failed", "ok"]
+    assert rows["tires"].reason == "RuntimeError: worn out"
 
 
 def test_awkward_variants_get_a_labelled_time(device):

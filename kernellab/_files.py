@@ -1,5 +1,6 @@
 """File helpers that every layer needs."""
 
+import json
 import uuid
 from pathlib import Path
 
@@ -12,6 +13,15 @@ def bundled(name: str) -> Path:
     """The notebooks/ or data/ folder: inside an installed wheel, or beside a checkout's package."""
     in_wheel = _PACKAGE / "_bundled" / name
     return in_wheel if in_wheel.is_dir() else _PACKAGE.parent / name
+
+
+def decoded(content: bytes) -> str:
+    """The text of a user's file: UTF-8 or UTF-16, with or without a BOM, or else Windows-1252."""
+    from bs4 import UnicodeDammit  # Here, since it takes 0.1 s to import.
+
+    # The first that fits wins. A guess from statistics misreads short files.
+    encodings = [json.detect_encoding(content), "windows-1252"]
+    return UnicodeDammit(content, user_encodings=encodings).unicode_markup or ""
 
 
 def write_whole(path: Path, content: bytes | str) -> None:

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
 
+from kernellab._files import decoded
 from kernellab.experiment.schemas import Schema
-from kernellab.experiment.spellings import decoded, plain
+from kernellab.experiment.spellings import plain
 
 LARGEST_BYTES, MOST_CASES = 1 << 20, 1000
 _CONTROL = re.compile(

@@ -4,8 +4,6 @@ import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 
-from charset_normalizer import from_bytes
-
 _TYPES = {
     **dict.fromkeys(["float16", "fp16", "f16", "half"], "float16"),
     **dict.fromkeys(["bfloat16", "bf16"], "bfloat16"),
@@ -22,17 +20,6 @@ _TYPES = {
 _TERM = re.compile(r"(?:(\d+)\s*(?:\*|[x×](?=\s*\()))?\s*(?:\((.*)\)|([^()]+))")
 _LENGTH = re.compile(r"([1-9]\d{0,11})(?:\s*\.\.\s*(\d{1,12})(?:\s+by\s+([1-9]\d*))?)?")
 MOST_INPUTS = 10_000
-
-
-def decoded(content: bytes) -> str:
-    """UTF-8, UTF-16 or Windows's Western encoding."""
-    encodings = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
-    found = from_bytes(
-        content, cp_isolation=encodings, threshold=1.0, language_threshold=1.0
-    ).best()
-    if found is None:
-        raise ValueError("it is not UTF-8 or UTF-16 text")
-    return str(found).removeprefix("\ufeff")
 
 
 def plain(text: str) -> str:

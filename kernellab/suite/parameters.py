@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
-from kernellab._files import SIZES
-from kernellab.experiment.spellings import decoded, dtype_among, plain
+from kernellab._files import SIZES, decoded
+from kernellab.experiment.spellings import dtype_among, plain
 from kernellab.suite.notebooks import Notebook, UsageError, suggestion
 
 _LARGEST_FILE_BYTES = 1 << 20

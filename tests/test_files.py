@@ -1,0 +1,21 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kernellab._files import decoded
+
+TEXTS = ["", "inputs\n3×3,\n", "sizeß:", "// naïve—œuvre, ½ € at 128² µs\r\n#define GAIN 3\r\n"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("text", TEXTS)
+def test_text_is_read_as_it_was_written(text, encoding):
+    assert decoded(text.encode(encoding)) == text
+
+
+@given(
+    st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff"), min_size=1),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_unicode_is_never_taken_for_another_encoding(text, encoding):
+    assert decoded(text.encode(encoding)) == text

@@ -11,6 +11,7 @@ dependencies:
   - pip:
       - --editable .
       - hypothesis
+      - pcpp>=1.30
       - psutil
       - pytest
       - pytest-timeout

@@ -1,0 +1,1 @@
+#define FLIPPED(value) (-(value))

@@ -9,7 +9,7 @@ from kernellab._files import write_whole
 from kernellab.report.sections import Section, section_of
 from kernellab.report.summary import render_summary
 from kernellab.results import folder
-from kernellab.results.plots import svg_address
+from kernellab.results.drawing import svg_address
 
 
 def render(run: Path) -> list[Section]:

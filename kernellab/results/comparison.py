@@ -4,6 +4,7 @@ import functools
 import html
 import math
 import statistics
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -162,8 +163,6 @@ class Comparison:
 
     def plot(self, title: str = "", *, metric: str | None = None) -> "Figure":
         """Each variant's median with its interval, beside the ceiling."""
-        from kernellab.results.plots import plot_times
-
         return plot_times({title: self}, metric)
 
     def row(self, variant: str) -> Row:
@@ -260,8 +259,22 @@ class Comparison:
         return f"{readable(self.frame).to_string(index=False)}\n{self.caption()}"
 
     def _repr_html_(self) -> str:
-        from kernellab.results.plots import inline_image
+        from kernellab.results.drawing import inline_image
 
         table = readable(self.frame).to_html(index=False, border=0)
         table += f"<p><small>{html.escape(self.caption())}</small></p>"
         return table + (inline_image(self.plot(), "Median times") if self._rounds else "")
+
+
+def plot_times(results: Mapping[str, Comparison], metric: str | None = None) -> "Figure":
+    """A panel for each comparison: medians with their intervals, and the ceiling."""
+    from kernellab.results.time_panels import Panel, plot_panels  # matplotlib is slow to import.
+
+    panels = {}
+    for title, result in results.items():
+        variants = [row.variant for row in result.rows.values() if row.status == "ok"]
+        metrics = [CALL if metric == CALL else result.metric_of(name) for name in variants]
+        estimates = list(map(result.interval, variants, metrics))
+        panels[title] = Panel(variants, metrics, estimates, result.ceiling)
+    conditions = next(iter(results.values())).conditions
+    return plot_panels(panels, f"{conditions.device}, {conditions.cache} cache")

@@ -9,7 +9,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from kernellab._arithmetic import ceil_div
-from kernellab.results.plots import styled
+from kernellab.results.drawing import styled
 
 _SLOWEST_SHADE = 8
 

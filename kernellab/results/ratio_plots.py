@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from matplotlib.figure import Figure
 
-from kernellab.results import plots
+from kernellab.results import drawing
 from kernellab.results.claims import VERDICTS
 from kernellab.results.estimates import CALL, DEVICE, Speedup
 
@@ -50,33 +50,33 @@ def _label(line: _Line) -> str:
 
 def _plot(lines: Sequence[_Line], words: Mapping[str, str], title: str, device: str) -> Figure:
     labels = list(map(_label, lines))
-    pitch = plots.LINE_INCHES * (1.3 if any("\n" in label for label in labels) else 0.85)
-    with plots.styled():
-        size = (plots.WIDTH_INCHES, pitch * len(lines) + 1.2)
+    pitch = drawing.LINE_INCHES * (1.3 if any("\n" in label for label in labels) else 0.85)
+    with drawing.styled():
+        size = (drawing.WIDTH_INCHES, pitch * len(lines) + 1.2)
         figure = Figure(figsize=size, layout="constrained")
         axes = figure.add_subplot()
-        axes.axvline(1, color=plots.GREY, linewidth=1)
+        axes.axvline(1, color=drawing.GREY, linewidth=1)
         legend: dict[str, Any] = {}
         reach = [1.0]
         for y, (_, found, published) in enumerate(lines):
             if found is None:
                 continue
             edge = 1 + found.band
-            band = axes.fill_betweenx([y - 0.5, y + 0.5], 1 / edge, edge, color=plots.BAND, lw=0)
+            band = axes.fill_betweenx([y - 0.5, y + 0.5], 1 / edge, edge, color=drawing.BAND, lw=0)
             legend.setdefault("no difference", band)
             estimate = (found.ratio, found.low, found.high)
-            style = plots.VERDICT_STYLES[VERDICTS[found.verdict]]
-            legend[words[found.verdict]] = plots.draw_estimate(axes, y, estimate, style)
-            reach += found.ratio, *(ends := plots.drawn_ends(*estimate))
-            plots.label(axes, f"{found.ratio:.2f}×", ends[1], y)
+            style = drawing.VERDICT_STYLES[VERDICTS[found.verdict]]
+            legend[words[found.verdict]] = drawing.draw_estimate(axes, y, estimate, style)
+            reach += found.ratio, *(ends := drawing.drawn_ends(*estimate))
+            drawing.label(axes, f"{found.ratio:.2f}×", ends[1], y)
             if published:
                 (legend["published"],) = axes.plot(published, y - 0.25, "v", color="black", ms=5)
                 reach.append(published)
-        plots.finish_axes(axes, labels, reach, f"{title} (log scale)")
+        drawing.finish_axes(axes, labels, reach, f"{title} (log scale)")
         axes.tick_params(axis="y", labelsize=8, length=0)
         for line, text in zip(lines, axes.get_yticklabels(), strict=True):
             text.set_fontweight("normal" if line.found else "bold")
         if legend:
             figure.legend(legend.values(), legend, loc="outside upper right", ncols=6)
-        figure.supxlabel(f"{device}. Bars are 95% intervals.", size=8, color=plots.GREY)
+        figure.supxlabel(f"{device}. Bars are 95% intervals.", size=8, color=drawing.GREY)
     return figure

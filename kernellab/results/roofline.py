@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
-from kernellab.results.plots import styled
+from kernellab.results.drawing import styled
 from kernellab.results.tables import digits
 
 

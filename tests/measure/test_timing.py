@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import kernellab as kl
-from kernellab.measure import calibration, ceilings, schedule, tools
+from kernellab.measure import calibration, ceilings, rounds, schedule, tools
 from kernellab.measure.closeness import Closeness
 from kernellab.measure.timer import timer_of
 from kernellab.results.comparison import LAUNCH_CEILING
@@ -154,11 +154,16 @@ def test_awkward_variants_get_a_labelled_time(device):
         "uploads a lot": lambda: device.asarray(large),
         "launches 1000": lambda: [empty_launch(device) for _ in range(1000)],
         "launches 1": lambda: empty_launch(device),
+        "spins": lambda: timer_of(device).hold(1000),
     }
     result = measure(device, variants, budget=0)
     rows = result.frame.set_index("variant")
     assert (rows.status == "ok").all()
-    assert rows.metric.isin(["device time", "call time"]).all()
+    # Which calls wait depends on the runtime, but the label, the figure and the note must agree.
+    by_call = rows.metric == "call time"
+    assert (rows.median_us == rows.call_us).equals(by_call)
+    assert (rows.note != "unchecked").equals(by_call)
+    assert rows.metric["spins"] == "device time"
     assert rows.metric[["synchronises", "downloads"]].tolist() == ["call time"] * 2
     assert "cannot be gated" in rows.note["synchronises"]
     assert result.speedup("launches 1", over="synchronises").metric == "call time"
@@ -186,14 +191,18 @@ def test_the_same_variant_first_and_last_after_idling(device):
     assert speedup.verdict in (("same", "inconclusive") if device.info.is_cpu else ("same",))
 
 
-def test_rounds_are_shuffled_and_recorded(device):
-    order = []
+@pytest.mark.parametrize(
+    ("slowest_us", "stop"), [(100, "interval narrow enough"), (1000, "budget spent")]
+)
+def test_rounds_are_shuffled_and_recorded(device, monkeypatch, slowest_us, stop):
+    order, sample, rng = [], rounds._sample, np.random.default_rng(0)
+    monkeypatch.setattr(rounds, "_sample", lambda *a: sample(*a) and rng.uniform(100, slowest_us))
     variants = {name: lambda name=name: order.append(name) or np.zeros(1) for name in "abc"}
     result = measure(device, variants, budget=0, cache="warm")
     assert set(itertools.pairwise(order[9:])) >= {("a", "b"), ("b", "a"), ("c", "b")}
     assert result.samples.groupby("variant")["round"].nunique().tolist() == [8] * 5
     assert result.clocks["round"].tolist() == list(range(8))
-    assert set(result.frame.stop) <= {"budget spent", "interval narrow enough"}
+    assert set(result.frame.stop) == {stop}
     assert set(result.frame.cache) == {"warm"}
 
 

@@ -5,7 +5,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from kernellab.devices import discovery
+from kernellab.devices import discovery, nvrtc
 from kernellab.devices.base import Kernel
 
 settings.register_profile(
@@ -53,6 +53,14 @@ def pytest_configure(config):
         import cupy
 
         cupy.cuda.set_allocator(None)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("nvrtc"):
+        try:
+            nvrtc.version()
+        except (ImportError, RuntimeError) as error:  # No bindings, or no library behind them.
+            pytest.skip(f"NVRTC is not installed: {error}")
 
 
 def _devices():

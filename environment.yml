@@ -11,7 +11,6 @@ dependencies:
   - pip:
       - --editable .
       - hypothesis
-      - pcpp>=1.30
       - psutil
       - pytest
       - pytest-timeout

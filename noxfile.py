@@ -97,6 +97,14 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session(python=False)
+def pytorch(session: nox.Session) -> None:
+    """Add PyTorch to the environment of `tests`, which otherwise skips the tests that need it."""
+    python = install_for_this_machine(session)
+    session.run(python, "-m", "pip", "install", *group("pytorch"), silent=True)
+    session.run(python, "-c", "import torch; print('PyTorch', torch.__version__)")
+
+
+@nox.session(python=False)
 def lab(session: nox.Session) -> None:
     """Open the notebooks in JupyterLab."""
     python = install_for_this_machine(session, "lab")
@@ -105,12 +113,24 @@ def lab(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """ruff, mypy and import-linter."""
+    """ruff, mypy, import-linter, and deptry, which finds imports that are not declared."""
     session.install("--editable", ".", *group("lint"))
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
     session.run("lint-imports")
+    session.run("deptry", "kernellab", "notebooks")
+    # Tests may also import from the dependency groups, which is rule 4.
+    session.run("deptry", "tests", "--exclude=tests/promises/.*/", "--ignore=DEP002,DEP004")
+
+
+@nox.session(reuse_venv=False)
+def lowest(session: nox.Session) -> None:
+    """Run an experiment on the lowest version of each dependency that pyproject.toml allows."""
+    session.install("uv")
+    session.run("uv", "pip", "install", "--resolution=lowest-direct", "--editable=.[cpu]")
+    with tempfile.TemporaryDirectory() as out:
+        session.run("kernellab", "run", *(session.posargs or ["fusion"]), "--out", out)
 
 
 @nox.session(python=False)
@@ -142,6 +162,8 @@ def slurm(session: nox.Session) -> None:
 def nvrtc(session: nox.Session) -> None:
     """Compile every kernel for sm_80 and sm_90a. Needs no GPU."""
     session.install("--editable", ".", *group("test", "nvrtc"))
+    # Without NVRTC the tests would be skipped, and the session pass.
+    session.run("python", "-c", "from kernellab.devices import nvrtc; print(nvrtc.version())")
     session.run("pytest", "tests/test_nvrtc.py", *session.posargs)
 
 

@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: [lint, nvrtc, oclgrind, pocl, tests, slurm, package]
+        session: [lint, lowest, nvrtc, oclgrind, pocl, tests, slurm, package]
     steps:
       - uses: actions/checkout@v4
         with:
@@ -30,4 +30,8 @@ jobs:
           sudo apt-get update
           sudo apt-get install --no-install-recommends slurmctld slurmd slurm-client munge
           sudo hostname localhost  # Slurm listens on the address of the host's name.
+      - if: matrix.session == 'tests'
+        run: python noxfile.py -s pytorch
+        env:
+          PIP_FIND_LINKS: https://download.pytorch.org/whl/cpu/torch/  # PyPI's build brings CUDA.
       - run: python noxfile.py -s ${{ matrix.session }}

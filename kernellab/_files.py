@@ -1,5 +1,6 @@
 """File helpers that every layer needs."""
 
+import codecs
 import json
 import uuid
 from pathlib import Path
@@ -19,8 +20,10 @@ def decoded(content: bytes) -> str:
     """The text of a user's file: UTF-8 or UTF-16, with or without a BOM, or else Windows-1252."""
     from bs4 import UnicodeDammit  # Here, since it takes 0.1 s to import.
 
-    # The first that fits wins. A guess from statistics misreads short files.
-    encodings = [json.detect_encoding(content), "windows-1252"]
+    if content in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return ""  # The library takes an empty text for a failure, and logs a warning.
+    # The first that fits wins, and Latin-1 always fits. A guess from statistics misreads.
+    encodings = [json.detect_encoding(content), "windows-1252", "latin-1"]
     return UnicodeDammit(content, user_encodings=encodings).unicode_markup or ""
 
 

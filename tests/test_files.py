@@ -13,6 +13,15 @@ def test_text_is_read_as_it_was_written(text, encoding):
     assert decoded(text.encode(encoding)) == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_empty_file_causes_no_warning(caplog, encoding):
+    assert decoded("".encode(encoding)) == "" and not caplog.records
+
+
+def test_bytes_that_windows_1252_lacks_are_kept_and_not_guessed_at():
+    assert decoded(b"a: \x81\xe9\x8d") == "a: \x81é\x8d"
+
+
 @given(
     st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff"), min_size=1),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),

@@ -20,7 +20,7 @@ from kernellab.suite import resume, run
 from kernellab.suite.jobs import Job, surveyed
 from kernellab.suite.kernel_process import processes_for
 from kernellab.suite.notebooks import UsageError
-from kernellab.suite.slurm_request import Request, overriding_variables
+from kernellab.suite.slurm_request import Request, overriding_variables, refuse_line_break
 from kernellab.suite.task import Task
 
 LOGS = "slurm"
@@ -56,7 +56,9 @@ def require_slurm() -> None:
 
 def submit_and_wait(tasks: Sequence[Task], request: Request, say: Say) -> None:
     """Jobs that an earlier command left in the queue are waited for, not submitted again."""
-    if odd := [task.out for task in tasks if re.search(r"[%\\\n]", str(task.out))]:
+    for task in tasks:
+        refuse_line_break("with --slurm, a folder's path", str(task.out))
+    if odd := [task.out for task in tasks if re.search(r"[%\\]", str(task.out))]:
         raise UsageError(f"Slurm cannot write its log under {odd[0]}, for its % or \\")
     named, queue = {_job_name(task): task for task in tasks}, _queue()
     ids = {n: queue[n].id for n in named.keys() & queue.keys() if queue[n].state not in _ENDINGS}

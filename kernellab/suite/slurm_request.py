@@ -31,6 +31,8 @@ class Request(NamedTuple):
     """As NAME=VALUE or NAME."""
 
     def options_for(self, node: Mapping[str, str]) -> dict[str, Any]:
+        for name, value in {"partition": self.partition or "", **node}.items():
+            refuse_line_break(f"--{name}", value)
         if self.time and not _TIME.fullmatch(self.time):
             raise UsageError(f"--time must be like 30 (minutes) or 1:30:00, not {self.time!r}")
         options: dict[str, Any] = {"time": self.time or "30", "no-requeue": True}
@@ -47,7 +49,14 @@ class Request(NamedTuple):
         return {name: options[name] for name in kept if options[name]} | given
 
 
+def refuse_line_break(what: str, value: str) -> None:
+    """What follows one would be a line of the job script, however the value is quoted."""
+    if "".join(value.splitlines()) != value:
+        raise UsageError(f"{what} cannot hold a line break, as {value!r} does")
+
+
 def _option(text: str) -> tuple[str, str | bool]:
+    refuse_line_break("--sbatch", text.strip())
     if not (match := re.fullmatch(r"-*([a-z][\w-]*)(?:=(.+))?", text.strip())):
         raise UsageError(f"--sbatch takes NAME=VALUE, such as account=lab, not {text!r}")
     if (name := match[1].replace("_", "-")) in _RESERVED:

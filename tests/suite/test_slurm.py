@@ -10,7 +10,7 @@ import kernellab as kl
 from kernellab.devices import discovery
 from kernellab.suite import probe
 from kernellab.suite.notebooks import UsageError
-from kernellab.suite.slurm import _on_the_device_asked_for
+from kernellab.suite.slurm import _on_the_device_asked_for, submit_and_wait
 from kernellab.suite.slurm_request import Request, on_a_cluster
 from tests.suite import cluster
 from tests.suite.cluster import output
@@ -192,6 +192,21 @@ def test_a_job_measures_the_kind_of_device_that_it_asked_for(monkeypatch, gpu, c
         _on_the_device_asked_for(job)
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r", "\r\n", "\u2028"])
+@pytest.mark.parametrize("option", Request._fields)
+def test_no_option_adds_a_line_to_the_job_script(option, ending):
+    value = f"{'comment=a' if option == 'sbatch' else '1'}{ending}2"
+    given = {option: value if option in ("partition", "time") else [value]}
+    with pytest.raises(UsageError, match=f"--{option} (cannot hold a line break|must be like)"):
+        on_a_cluster(["fusion"], {}, [], Request(None, [], [], None, [])._replace(**given))
+
+
+def test_no_folder_adds_a_line_to_the_job_script(tmp_path):
+    task = SimpleNamespace(out=tmp_path / "a\rb")
+    with pytest.raises(UsageError, match="path cannot hold a line break"):
+        submit_and_wait([task], Request(None, [], [], None, []), print)
+
+
 def test_the_submitting_machine_needs_no_device(tmp_path):
     options = ["--slurm", "--gpu", "a100", "--device", "cuda", "--device", "opencl", "--dry-run"]
     done = cli("run", "fusion", *options, cwd=tmp_path, **NO_DEVICE)
@@ -211,6 +226,7 @@ def test_the_submitting_machine_needs_no_device(tmp_path):
         (["--slurm", "--sbatch", "--job-name=x"], "cannot set job-name"),
         (["--slurm", "--constraint", "a&b", "--constraint", "a|b"], "would share the folder a-b"),
         (["--slurm", "--gpu", "a100", "--sbatch", "gpus=1"], "both choose the GPU"),
+        (["--slurm", "--partition", "gpu\necho"], "--partition cannot hold a line break"),
         (["--slurm"], "--slurm needs"),
     ],
 )

@@ -1,5 +1,6 @@
 """The columns of each experiment's case file, and what a case needs of a device."""
 
+import functools
 import inspect
 import math
 from collections.abc import Callable
@@ -10,7 +11,7 @@ import ml_dtypes  # noqa: F401  Teaches NumPy the name bfloat16.
 import numpy as np
 
 from kernellab.devices.base import Info
-from kernellab.experiment.spellings import dtype_among, one_of, shapes, whole
+from kernellab.experiment.spellings import dtype_among, for_both_axes, one_of, shapes, whole
 from kernellab.kernels.elementwise.cases import FUNCTIONS
 from kernellab.kernels.shapes import shapes_of
 
@@ -22,11 +23,22 @@ class Column(NamedTuple):
     read: Callable[[str], str]
     default: str | None = None
 
+    def takes(self, text: str) -> bool:
+        try:
+            self.read(text)
+        except ValueError:
+            return False
+        return True
+
 
 class Schema(NamedTuple):
     columns: dict[str, Column]
     sizes: Callable[[SimpleNamespace], list[int]]
     """Each array's bytes. Raises ValueError if the columns do not fit each other."""
+
+    @property
+    def needed(self) -> list[str]:
+        return [name for name, column in self.columns.items() if column.default is None]
 
 
 def _concat_sizes(case: SimpleNamespace) -> list[int]:
@@ -119,10 +131,10 @@ SCHEMAS = {
     ),
     "conv": Schema(
         {
-            **dict.fromkeys(("input", "filters"), Column(shapes)),
-            "stride": Column(whole(1), "1"),
-            "padding": Column(whole(0), "0"),
-            "dilation": Column(whole(1), "1"),
+            **dict.fromkeys(("input", "filters"), Column(functools.partial(shapes, rank=4))),
+            "stride": Column(for_both_axes(1), "1"),
+            "padding": Column(for_both_axes(0), "0"),
+            "dilation": Column(for_both_axes(1), "1"),
             "dtype": Column(dtype_among("float32", "float16"), "float32"),
             "layout": Column(one_of(_LAYOUTS), "NCHW"),
         },

@@ -17,14 +17,16 @@ _TYPES = {
     },
     "bool": "bool",
 }
-_TERM = re.compile(r"(?:(\d+)\s*(?:\*|[x×](?=\s*\()))?\s*(?:\((.*)\)|([^()]+))")
+_TERM = re.compile(r"(?:(\d+)\s*(?:\*|[x×](?=\s*\()))?\s*+(?:\((.*)\)|([^()]+))")
 _LENGTH = re.compile(r"([1-9]\d{0,11})(?:\s*\.\.\s*(\d{1,12})(?:\s+by\s+([1-9]\d*))?)?")
+_PAIR = re.compile(r"[(\[]?\s*(0|[1-9]\d*)\s*[,;x×]\s*(0|[1-9]\d*)\s*[)\]]?")
+_THOUSANDS = re.compile(r"(?<!\d)\d{1,3},\d{3}(?!\d)")
 MOST_INPUTS = 10_000
 
 
 def plain(text: str) -> str:
     """A name without its letter case, spaces and dashes."""
-    return re.sub(r"[\s_-]", "", text).casefold()
+    return re.sub(r"[\s\ufeff_-]", "", text).casefold()
 
 
 def one_of(choices: Mapping[str, str]) -> Callable[[str], str]:
@@ -61,13 +63,38 @@ def whole(least: int) -> Callable[[str], str]:
     return number
 
 
-def shapes(text: str) -> str:
-    """Such as `32x128`, or `(1, 90, 64) + 4 * (1, 8..32 by 8, 64)`."""
+def for_both_axes(least: int) -> Callable[[str], str]:
+    """A convolution's stride, padding or dilation: `1`, or `(1, 1)` as PyTorch prints it."""
+
+    def number(text: str) -> str:
+        pair = _PAIR.fullmatch(text)
+        if not pair or int(pair[2]) < least:  # A stride of `2,0` can only have a decimal comma.
+            return whole(least)(text)
+        if pair[1] != pair[2]:
+            raise ValueError(
+                f"{text!r} reads as a height and a width that differ; a case has one whole "
+                "number for both"
+            )
+        return whole(least)(pair[1])
+
+    return number
+
+
+def may_have_thousands(listed: str) -> bool:
+    """In `16,384 x 128` or `16,384, 128`, something other than a bare comma separates items."""
+    return bool(_THOUSANDS.search(listed) and re.search(r"[;x×]|,[^\S\r\n]+\d", listed))
+
+
+def shapes(text: str, rank: int | None = None) -> str:
+    """Such as `32x128`, or `(1, 90, 64) + 4 * (1, 8..32 by 8, 64)`.
+
+    A known `rank` settles what the commas of `(1, 3,224,224)` mean.
+    """
     terms, inputs = [], 0
     for term in text.lower().replace("[", "(").replace("]", ")").split("+"):
         match = _TERM.fullmatch(term.strip())
-        listed = (match[2] or match[3] or "") if match else ""
-        parts = [part.strip() for part in re.split(r"[,;x×]", listed.strip().removesuffix(","))]
+        listed = (match[2] or match[3] or "").strip().removesuffix(",") if match else ""
+        parts = [part.strip() for part in re.split(r"[,;x×]", listed)]
         lengths = [_LENGTH.fullmatch(part) for part in parts]
         if not match or not all(n and int(n[1]) <= int(n[2] or n[1]) for n in lengths):
             raise ValueError(
@@ -76,9 +103,12 @@ def shapes(text: str) -> str:
             )
         if match[3] and len(parts) == 1 and match[1]:
             raise ValueError(f"{term.strip()!r} may be a shape or a count; write 4x8 or 4 * (8,)")
-        if match[3] and re.fullmatch(r"\d{1,3}(,\d{3})+", listed.strip()):
+        if match[3] and re.fullmatch(r"\d{1,3}(,\d{3})+", listed):
+            raise ValueError(f"{listed!r} may be one number or a shape; put a shape in brackets")
+        if may_have_thousands(listed) and listed.count(",") + 1 != rank:
             raise ValueError(
-                f"{listed.strip()!r} may be one number or a shape; put a shape in brackets"
+                f"a comma in {term.strip()!r} may separate thousands or lengths; write numbers "
+                "with no separator, and the same thing between all lengths"
             )
         inputs += (count := int(match[1] or 1))
         shape = f"({', '.join(parts)}{',' * (len(parts) == 1)})"

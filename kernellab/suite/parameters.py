@@ -5,43 +5,93 @@ import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from kernellab._files import SIZES, decoded
-from kernellab.experiment.spellings import dtype_among, plain
+from kernellab.experiment.spellings import dtype_among, may_have_thousands, plain
 from kernellab.suite.notebooks import Notebook, UsageError, suggestion
 
 _LARGEST_FILE_BYTES = 1 << 20
 _TRUTHS = dict.fromkeys(["true", "yes", "on", "1"], True)
 _TRUTHS |= dict.fromkeys(["false", "no", "off", "0"], False)
 _SHAPE = re.compile(r"(?!0x)\d+(\s*[x×]\s*\d+)+")
+_NUMBERS = re.compile(r"[\d\s,;x×.+-]+")
 _NOTHING = ("none", "null", "~", "")
+
+
+class _Refusal(yaml.MarkedYAMLError):
+    """Of something that is valid YAML."""
 
 
 class _TextLoader(yaml.BaseLoader):
     """Leaves every value as text, so that the notebook's default decides whether `no` is False."""
 
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._text = text
+        self._sizes: dict[yaml.Node, int] = {}
+        """In characters, with aliases written out."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Aliases of aliases make millions of values from a few lines, so they are counted."""
+        mark = self.peek_event().start_mark  # type: ignore[no-untyped-call]
+        is_alias = self.check_event(yaml.AliasEvent)
+        node: Any = super().compose_node(parent, index)
+        if is_alias:
+            if node not in self._sizes:
+                raise _Refusal(problem="an alias is inside its own anchor", problem_mark=mark)
+            return node
+        if isinstance(node, yaml.ScalarNode):
+            size = len(node.value)
+        else:
+            is_mapping = isinstance(node, yaml.MappingNode)
+            size = sum(self._sizes[n] for n in (chain(*node.value) if is_mapping else node.value))
+        if size > max(10 * len(self._text), 10_000):
+            problem = "aliases repeat too much; written out, they are over ten times the whole text"
+            raise _Refusal(problem=problem, problem_mark=mark)
+        self._sizes[node] = size + 1
+        return node
+
+    def construct_scalar(self, node: Any) -> Any:
+        """JSON escapes an emoji as two surrogates, which PyYAML leaves apart."""
+        return super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
+
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        keys = [key.value for key, _ in node.value]
-        for number, (key, _) in enumerate(node.value):
-            if key.value in keys[:number]:
-                raise yaml.MarkedYAMLError(
-                    None, None, f"{key.value!r} is set twice", key.start_mark
-                )
-        return super().construct_mapping(node, deep)
+        mapping, seen = super().construct_mapping(node, deep), set()
+        for key, _ in node.value:
+            if key.value in seen:
+                raise _Refusal(problem=f"{key.value!r} is set twice", problem_mark=key.start_mark)
+            if key.value == "<<" and not key.style:
+                problem = "`<<` merges nothing here; write the values out"
+                raise _Refusal(problem=problem, problem_mark=key.start_mark)
+            seen.add(key.value)
+        return mapping
+
+
+class _FileLoader(_TextLoader):
+    def construct_sequence(self, node: Any, deep: bool = False) -> Any:
+        """YAML itself would make three items of `[4,096, 128]`."""
+        if node.flow_style and all(getattr(item, "style", "") is None for item in node.value):
+            written = self._text[node.start_mark.index : node.end_mark.index]
+            try:
+                _refuse_thousands(re.sub(r"\s#.*", "", written))
+            except ValueError as error:
+                raise _Refusal(problem=str(error), problem_mark=node.start_mark) from None
+        return super().construct_sequence(node, deep)
 
 
 def read_file(path: Path) -> dict[str, Any]:
-    """A YAML or JSON file of parameters, in UTF-8 or UTF-16."""
+    """A YAML or JSON file of parameters."""
     try:
         with path.open("rb") as file:
             content = file.read(_LARGEST_FILE_BYTES + 1)
         if len(content) > _LARGEST_FILE_BYTES:
             raise UsageError(f"{path} is over 1 MiB, too large for a parameter file")
-        loaded = yaml.load(decoded(content).expandtabs(4), _TextLoader)
+        loaded = yaml.load(_without_traces_of_pasting(decoded(content)), _FileLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         raise UsageError(f"{path}, line {line}: {error.problem}") from None
@@ -52,6 +102,13 @@ def read_file(path: Path) -> dict[str, Any]:
     if loaded and not isinstance(loaded, dict):
         raise UsageError(f"{path} must hold lines of `name: value`")
     return loaded or {}
+
+
+def _without_traces_of_pasting(text: str) -> str:
+    """Tabs, a Markdown fence, and no-break spaces where YAML needs plain ones. Lines stay put."""
+    text = re.sub(r"(?m)^```\w*(?=\s*$)", "", text.expandtabs(4))
+    start = r"""(?m)^[ \xa0-]*+(?:["']?[\w -]+["']?:[ \xa0]*)?"""
+    return re.sub(start, lambda match: match[0].replace("\xa0", " "), text)
 
 
 def assign(notebooks: Sequence[Notebook], given: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -123,7 +180,8 @@ def _number(text: str, kind: type) -> int | float:
     try:
         return int(text) if kind is int else float(text)
     except ValueError:
-        if kind is int and re.fullmatch(r"\s*[+-]?\d+(\.\d*)?e\+?\d\d?\s*", text, re.IGNORECASE):
+        # Not `4.000`, whose point may separate thousands.
+        if kind is int and re.fullmatch(r"(?i)\s*[+-]?\d+(\.00?|(\.\d*)?e\+?\d\d?)\s*", text):
             number = Decimal(text)
             if number == int(number):
                 return int(number)
@@ -150,18 +208,27 @@ def _as_list(value: Any, example: Any) -> list[Any]:
     return value
 
 
+def _is_shape(text: str) -> bool:
+    return bool(_SHAPE.fullmatch(text.strip()))
+
+
 def _is_single(item: Any) -> bool:
     return isinstance(item, str) and not _SHAPE.fullmatch(item)
 
 
 def _refuse_thousands(text: str) -> None:
-    if re.search(r"\d,0\d\d\b", text):
+    # Between two shapes, as in `8x16,128x4`, a comma is taken to separate them.
+    lists = filter(_NUMBERS.fullmatch, re.split(r"[()\[\]{}]", text))
+    unclear = (each for each in lists if not all(map(_is_shape, re.split("[,;]", each))))
+    if re.search(r"\d,0\d\d\b", text) or any(map(may_have_thousands, unclear)):
         raise ValueError(f"commas separate items, so write {text!r} with no thousands separators")
 
 
 def _parsed(text: str) -> Any:
     try:
         return yaml.load(text, _TextLoader)
+    except _Refusal as error:
+        raise ValueError(error.problem) from None
     except (yaml.YAMLError, RecursionError):
         raise ValueError(f"{text!r} has unbalanced brackets or quotes") from None
 
@@ -176,10 +243,13 @@ def _guessed(value: Any) -> Any:
         return None
     if value.lower() in ("true", "false"):
         return _TRUTHS[value.lower()]
-    _refuse_thousands(value)
     try:
         literal = ast.literal_eval(value)
-    except (ValueError, SyntaxError, TypeError):
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        literal = None
+    if isinstance(literal, list | tuple | dict) or re.search(r"^\[|\d,0\d\d\b", value):
+        _refuse_thousands(value)
+    if literal is None:
         return _guessed(_parsed(value)) if value.startswith("[") else value
     return _passable(literal) if isinstance(literal, int | float | list | tuple | dict) else value
 

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+import yaml
 
 from kernellab.suite.notebooks import Notebook, UsageError
 from kernellab.suite.parameters import assign, read_file
@@ -28,7 +29,11 @@ def converted(default, value):
         ([(1, 2)], "[(8, 16), (3, 4)]", [[8, 16], [3, 4]]),
         ([(1, 2)], "(8, 16)", [[8, 16]]),
         ([(1, 2)], "8x16,3x4", [[8, 16], [3, 4]]),
+        (1, "12345.0", 12345),
         ([(1, 2)], "8,16", [[8, 16]]),
+        ([(1, 2)], "8x16,128x4", [[8, 16], [128, 4]]),
+        ([(1, 2)], "(8,128), (3, 4)", [[8, 128], [3, 4]]),
+        ([], "max 1,256 rows", ["max 1", "256 rows"]),
         ([(1, 2)], "[8x16]", [[8, 16]]),
         ([("a", "b")], "(max, min)", [["max", "min"]]),
         (None, "[(8, 16), (3, 4)]", [[8, 16], [3, 4]]),
@@ -60,8 +65,14 @@ def test_a_value_takes_its_defaults_type(default, text, expected):
         (True, "maybe", "true or false"),
         ([1], "8,x", "expected a whole number, not 'x'"),
         ([1], "[8,16", "unbalanced"),
+        (1, "4.000", "a whole number"),
         ([1], "1,024", "thousands separators"),
         (None, "1,000", "thousands separators"),
+        (None, "(16,384, 128)", "thousands separators"),
+        ([1], "16,384; 128", "thousands separators"),
+        ([(1, 2)], "16,384 x 128", "thousands separators"),
+        ([(1, 2)], "[(4, 4), (16,384, 128)]", "thousands separators"),
+        ({}, "&a {k: *a}", "inside its own anchor"),
         ([1], "0x10", "expected a whole number, not '0x10'"),
         ({1, 2}, "3,4", "a set cannot be passed"),
         ({1: 2}, "{1: 3}", "keys are text"),
@@ -93,13 +104,66 @@ def test_files_as_people_save_them(tmp_path, text, encoding):
     [
         (b"a: 1\na: 2\n", "line 2: 'a' is set twice"),
         (b"a: 1\nb: [\n", "line 3"),
+        (b"a: 1\nb: [4,096, 128]\n", "line 2: .* no thousands separators"),
+        (b"a: [16,384, 128]\n", "line 1: .* no thousands separators"),
+        (b"? [a]\n: 1\n", "line 1: found unhashable key"),
+        (b"a: &a {x: 1}\nb: {<<: *a}\n", "line 2: `<<` merges nothing"),
         (b"- 1\n", "must hold lines of `name: value`"),
         (b"a: \x81\xe9\x8d\n", "cannot be read"),
         (b"#" * (2 << 20), "over 1 MiB"),
     ],
-    ids=range(5),
+    ids=range(9),
 )
 def test_bad_files(tmp_path, content, words):
     (tmp_path / "p.yaml").write_bytes(content)
     with pytest.raises(UsageError, match=words):
         read_file(tmp_path / "p.yaml")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '```yaml\r\na:\r\n  - "x\xa0😀"\r\nb: 1\r\n```\r\n',
+        "a:\n\xa0\xa0-\xa0x\xa0😀\nb:\xa01",
+        r'{"a": ["x\u00a0\ud83d\ude00"], "b": 1}',
+    ],
+)
+def test_files_that_were_pasted_or_exported(tmp_path, text):
+    (tmp_path / "p.yaml").write_bytes(text.encode())
+    assert read_file(tmp_path / "p.yaml") == {"a": ["x\xa0😀"], "b": "1"}
+
+
+def test_aliases_are_read(tmp_path):
+    (tmp_path / "p.yaml").write_text("a: &shape [8, 16]\nb: &two [*shape, *shape]\nc: *two")
+    assert read_file(tmp_path / "p.yaml")["c"] == [["8", "16"]] * 2
+
+
+@pytest.mark.parametrize("depth", [6, 40])
+def test_nested_aliases_are_refused_before_they_are_written_out(tmp_path, depth):
+    levels = [f"k{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(depth)]
+    (tmp_path / "p.yaml").write_text("\n".join(["k0: &a0 x", *levels]))
+    with pytest.raises(UsageError, match=r"line [56]: aliases repeat too much"):
+        read_file(tmp_path / "p.yaml")
+    with pytest.raises(UsageError, match="aliases repeat too much"):
+        converted({}, f"{{{', '.join(['k0: &a0 x', *levels])}}}")
+
+
+def test_a_key_is_not_compared_with_every_other(tmp_path, monkeypatch):
+    comparisons = []
+
+    class Key(str):
+        __hash__ = str.__hash__
+
+        def __eq__(self, other):
+            comparisons.append(other)
+            return str.__eq__(self, other)
+
+    scalar = yaml.ScalarNode.__init__
+    monkeypatch.setattr(
+        yaml.ScalarNode,
+        "__init__",
+        lambda node, tag, value, *marks, **style: scalar(node, tag, Key(value), *marks, **style),
+    )
+    (tmp_path / "p.yaml").write_text("".join(f"k{n}: 1\n" for n in range(1000)))
+    assert len(read_file(tmp_path / "p.yaml")) == 1000
+    assert len(comparisons) < 10_000

@@ -142,12 +142,14 @@ def package(session: nox.Session) -> None:
             sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", wheels, ROOT, silent=True
         )
         origins = {"wheel": next(wheels.glob("*.whl")).as_uri(), "git": f"git+{ROOT.as_uri()}"}
+        # Both hold the same files, so one of them runs the bundled experiments.
+        last = {"wheel": ["run", *session.posargs], "git": ["run", "--dry-run"]}
         for name, origin in origins.items():
             home = Path(scratch, name)
             session.run(sys.executable, "-m", "virtualenv", home, silent=True)
             session.run(home / "bin" / "pip", "install", f"kernellab[cpu] @ {origin}", silent=True)
             with session.chdir(home):
-                for command in (["new", "mine"], ["run", "mine.ipynb"], ["run", *session.posargs]):
+                for command in (["new", "mine"], ["run", "mine.ipynb"], last[name]):
                     session.run(home / "bin" / "kernellab", *command, env={"PYTHONPATH": None})
 
 

@@ -1,12 +1,15 @@
-"""`python tests/promises/make.py CHECKOUT`: have the release there make its own fixtures."""
+"""`python -m tests.promises.make CHECKOUT`: have the release there make its own fixtures."""
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from tests.promises.run_folders import AWKWARD_RUN, OWN_RUN, outline
 
 HERE = Path(__file__).resolve().parent
 
@@ -19,10 +22,16 @@ class Release:
         if not Path(file).is_relative_to(checkout):
             sys.exit(f"{file} was imported, which is not in {checkout}")
 
-    def python(self, *args, cwd=None, cache="cache"):
+    def python(self, *args, cwd=None, cache="cache", status=0):
         env = {"PYTHONPATH": str(self.checkout), "KERNELLAB_CACHE": str(self.scratch / cache)}
         options = {"cwd": cwd or self.scratch, "env": os.environ | env, "text": True}
-        return subprocess.check_output([sys.executable, *args], **options)
+        done = subprocess.run([sys.executable, *args], stdout=subprocess.PIPE, **options)
+        if done.returncode != status:
+            sys.exit(f"{done.args} exited with {done.returncode}\n{done.stdout}")
+        return done.stdout
+
+    def cli(self, *args, **options):
+        return self.python("-m", "kernellab", *args, **options)
 
 
 def write_json(path, content):
@@ -32,6 +41,41 @@ def write_json(path, content):
 def face(release, out):
     out.mkdir(parents=True)
     write_json(out / "face.json", json.loads(release.python(HERE / "face.py", release.checkout)))
+
+
+def examples(release, out):
+    out.mkdir(parents=True)
+    for page in (release.checkout / "README.md", *release.checkout.glob("docs/*.md")):
+        if blocks := re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+            (out / f"{page.stem}.py").write_text("\n".join(blocks), "utf-8")
+
+
+def notebooks(release, out):
+    shutil.copytree(release.checkout / "notebooks", out)
+    release.cli("new", "mine", cwd=out)
+    recorded = {}
+    for path in sorted(out.glob("*.ipynb")):
+        release.cli("run", path, "--out", run := release.scratch / path.stem)
+        recorded[path.stem] = outline(run)
+    write_json(out / "recorded.json", recorded)
+
+
+def runs(release, out):
+    home = shutil.copytree(HERE / "inputs/awkward", release.scratch / "home")
+    release.cli("new", "mine", cwd=home)
+    release.cli("run", *OWN_RUN, "--out", "own", cwd=home)
+    release.cli("run", *AWKWARD_RUN, "--out", "awkward", cwd=home, status=1)
+    # These are large, nothing reads them, and they name the machine's folders.
+    unread = shutil.ignore_patterns("*.html", "notebook.ipynb")
+    for name in ("own", "awkward"):
+        shutil.copytree(home / name, out / name, ignore=unread)
+
+
+def cases(release, out):
+    out.mkdir(parents=True)
+    files = sorted(HERE.glob("inputs/cases/*.csv"))
+    printed = release.python(HERE / "case_files.py", *files)
+    write_json(out / "understood.json", json.loads(printed))
 
 
 def tuning(release, out):
@@ -49,7 +93,7 @@ def tuning(release, out):
 def main(checkout):
     with tempfile.TemporaryDirectory() as scratch:
         release = Release(Path(checkout).resolve(), Path(scratch))
-        for part in (face, tuning):
+        for part in (face, examples, notebooks, runs, cases, tuning):
             out = HERE / "releases" / release.version / part.__name__
             if not out.exists():  # What a release has made is never made again.
                 part(release, made := release.scratch / "made" / part.__name__)

@@ -1,0 +1,5 @@
+# As the manual allows them.
+Sizes: 8x16
+label: 007
+scale: 2
+verbose: yes

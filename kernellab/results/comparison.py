@@ -22,6 +22,9 @@ COPY_CEILINGS = ("(copy by kernel)", "(copy by runtime)")
 YARDSTICK = "(yardstick)"
 """The same copy in every comparison, by which one run is set beside another."""
 CEILINGS = (LAUNCH_CEILING, *COPY_CEILINGS, YARDSTICK)
+ON_HOST = "runs on the host"
+TIME_COLUMNS = ("median_us", "low_us", "high_us")
+YARDSTICK_COLUMNS = ("yardsticks", "yardsticks_low", "yardsticks_high")
 COLUMNS = [
     "variant",
     "status",
@@ -233,13 +236,12 @@ class Comparison:
         if yardstick := self._rounds.get((YARDSTICK, self.metric_of(YARDSTICK))):
             rounds = self._rounds[row.variant, metric]
             paced = [us / yardstick[number] for number, us in rounds.items()]
-            names = ("yardsticks", "yardsticks_low", "yardsticks_high")
-            record |= zip(names, median_interval(paced, conditions.seed), strict=True)
+            record |= zip(YARDSTICK_COLUMNS, median_interval(paced, conditions.seed), strict=True)
         stopped_early = record["rounds"] < len(self.clocks)
         record["stop"] = "budget spent" if stopped_early else conditions.stop
         notes = ["unchecked"] if row.facts.get("max_error") is None else []
         if metric == CALL:
-            notes.append("runs on the host" if row.is_on_host else row.reason or "cannot be gated")
+            notes.append(ON_HOST if row.is_on_host else row.reason or "cannot be gated")
         if self.ceiling and (conditions.is_cpu or not row.is_on_host):
             name, allowed_us = self.ceiling
             record |= {"ceiling": name, "ceiling_us": allowed_us, "share": allowed_us / median}

@@ -4,14 +4,17 @@ import contextlib
 import datetime
 import itertools
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import pandas as pd
 
 from kernellab._files import write_whole
 from kernellab.results import claims, comparison
+from kernellab.results.csv_records import records_of
+from kernellab.results.estimates import CALL, DEVICE
 
 FORMAT = 1
 EXPERIMENT_FILE = "experiment.json"
@@ -45,8 +48,13 @@ _TEXT_COLUMNS = frozenset(
 )
 _OPTIONAL = ("inexact", "yardsticks", "yardsticks_low", "yardsticks_high")
 """Not every run of format 1 has these columns."""
+_MAPPINGS = ("device", "parameters", "versions", "clocks")
+"""The keys of the JSON files that hold a mapping."""
 # A spreadsheet would run text that starts with one of these, so a quote is put before it.
 _NEEDS_QUOTE = ("=", "+", "-", "@", "\t", "\r", "'")
+
+StoredRow = dict[Any, Any]
+"""A row of results.csv."""
 
 
 class FolderError(ValueError):
@@ -106,8 +114,11 @@ def write_csv(path: Path, frame: pd.DataFrame) -> None:
 
 
 def read_csv(path: Path, required: list[str]) -> pd.DataFrame:
+    """Its index holds the rows' line numbers."""
     try:
-        frame = pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig")
+        header, rows = records_of(path.read_bytes().decode("utf-8-sig"))
+        header = [name or f"Unnamed: {place}" for place, name in enumerate(header)]
+        frame = pd.DataFrame(list(rows.values()), list(rows), header, dtype=str)
         frame = frame.assign(**{c: "" for c in required if c in _OPTIONAL and c not in frame})
         if missing := [column for column in required if column not in frame]:
             raise ValueError(f"it has no column {missing[0]!r}")
@@ -135,27 +146,80 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+def _experiments_in(run: Path) -> list[Path]:
+    markers = (EXPERIMENT_FILE, EXECUTION_FILE)
+    return sorted({path.parent for marker in markers for path in run.glob(f"*/{marker}")})
+
+
+def is_experiment(folder: Path) -> bool:
+    """Whether this is one experiment's folder, such as `lab.finish()` prints, and not a run's."""
+    is_marked = (folder / EXPERIMENT_FILE).exists() or (folder / EXECUTION_FILE).exists()
+    return is_marked and not _experiments_in(folder)
+
+
+def runs_in(folder: Path) -> list[Path]:
+    """A run on several devices holds a run folder for each. Any other folder gives none."""
+    if _experiments_in(folder):
+        return []
+    return sorted(path for path in folder.glob("*/") if _experiments_in(path))
+
+
 def read_run(run: Path) -> list[Stored]:
     if not run.is_dir():
         raise FolderError(f"{run} is not a folder")
-    markers = (EXPERIMENT_FILE, EXECUTION_FILE)
-    folders = sorted({path.parent for marker in markers for path in run.glob(f"*/{marker}")})
-    if not folders:
-        is_experiment = any((run / marker).exists() for marker in markers)
-        hint = "it is one experiment's, so name the folder above it" if is_experiment else ""
-        raise FolderError(f"{run} is not a run folder: {hint or 'it holds no experiment'}")
-    return [_read_experiment(folder) for folder in folders]
+    if folders := _experiments_in(run):
+        return [read_experiment(folder) for folder in folders]
+    hint = "it holds no experiment"
+    if is_experiment(run):
+        hint = "it is one experiment's, so name the folder above it"
+    elif runs := runs_in(run):
+        hint = f"it holds runs, so name one of them, such as {runs[0]}"
+    raise FolderError(f"{run} is not a run folder: {hint}")
 
 
-def _read_experiment(folder: Path) -> Stored:
-    record = read_json(folder / EXPERIMENT_FILE)
-    tables = [
-        read_csv(folder / name, columns).assign(experiment=folder.name)
-        if record
-        else pd.DataFrame(columns=columns)
-        for name, columns in (("results.csv", RESULT_COLUMNS), ("claims.csv", CLAIM_COLUMNS))
-    ]
-    return Stored(folder, record, read_json(folder / EXECUTION_FILE), *tables)
+def read_experiment(folder: Path) -> Stored:
+    folder = folder.resolve() if folder.name in ("", "..") else folder
+    record, execution = (_read_record(folder / name) for name in (EXPERIMENT_FILE, EXECUTION_FILE))
+    tables = {"results.csv": RESULT_COLUMNS, "claims.csv": CLAIM_COLUMNS}
+    if not record:
+        if not execution.get("error") and all((folder / name).exists() for name in tables):
+            raise FolderError(f"{folder / EXPERIMENT_FILE} is missing, though the notebook ended")
+        return Stored(folder, {}, execution, *(pd.DataFrame(columns=c) for c in tables.values()))
+    if "name" not in record.get("device", {}):
+        raise FolderError(f"{folder / EXPERIMENT_FILE} is damaged: it names no device")
+    results, judged = (read_csv(folder / name, columns) for name, columns in tables.items())
+    for line, row in results.to_dict("index").items():
+        if damage := _damage_in(row):
+            raise FolderError(f"{folder / 'results.csv'} is damaged: line {line} {damage}")
+    frames = (f.assign(experiment=folder.name).reset_index(drop=True) for f in (results, judged))
+    return Stored(folder, record, execution, *frames)
+
+
+def _read_record(path: Path) -> dict[str, Any]:
+    record = read_json(path)
+    given = record | {"clocks": record.get("clocks") or {}}  # A CPU has none.
+    if odd := [key for key in _MAPPINGS if not isinstance(given.get(key, {}), dict)]:
+        raise FolderError(f"{path} is damaged: {odd[0]!r} is not a mapping")
+    return record
+
+
+def _damage_in(row: StoredRow) -> str:
+    """What no measurement could have left in a row of results.csv."""
+    if row["status"] not in get_args(comparison.Status):
+        return f"has the status {row['status']!r}"
+    if row["status"] != "ok":
+        return ""
+    if row["metric"] not in (DEVICE, CALL):
+        return f"has the metric {row['metric']!r}"
+    for columns in (comparison.TIME_COLUMNS, comparison.YARDSTICK_COLUMNS):
+        median, low, high = (row[column] for column in columns)
+        if columns[0] in _OPTIONAL and math.isnan(median):
+            continue
+        if not (0 < median < math.inf and 0 <= low <= median <= high):
+            return f"has {columns[0]} {median:g}, with an interval of {low:g} to {high:g}"
+    if row["call_us"] <= 0 or math.isinf(row["call_us"]):
+        return f"has call_us {row['call_us']:g}"
+    return ""
 
 
 def merge(run: Path, experiments: list[Stored]) -> None:

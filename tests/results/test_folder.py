@@ -42,3 +42,17 @@ def test_the_hosts_name_is_left_out(monkeypatch):
 def test_a_column_from_a_later_release_is_kept(tmp_path):
     (tmp_path / "t.csv").write_text("variant,median_us,layout\na,1.5,NHWC\n")
     assert folder.read_csv(tmp_path / "t.csv", []).values.tolist() == [["a", 1.5, "NHWC"]]
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_a_file_saved_by_a_spreadsheet_opens(tmp_path, ending):
+    lines = ["\ufeffvariant,median_us,reason", '"a",1.5,', "", "µ,2,why", ""]
+    (tmp_path / "t.csv").write_bytes(ending.join(lines).encode())
+    rows = folder.read_csv(tmp_path / "t.csv", []).values.tolist()
+    assert rows == [["a", 1.5, ""], ["µ", 2, "why"]]
+
+
+@pytest.mark.parametrize("reason", ["10%\r20%", "a\r\nb", "error\n" * 50_000], ids=len)
+def test_any_reason_comes_back_whole(tmp_path, reason):
+    folder.write_csv(tmp_path / "t.csv", pd.DataFrame({"reason": [reason], "median_us": 1.5}))
+    assert folder.read_csv(tmp_path / "t.csv", []).values.tolist() == [[reason, 1.5]]

@@ -148,7 +148,7 @@ def run(
         except (KeyboardInterrupt, OSError) as error:
             stopped = str(error).rstrip(".") or "interrupted"
         try:
-            status = _report(folders, folder / "index.html")
+            status = _report(folders, folder / "index.html" if are_several else None)
         except (OSError, ValueError) as error:
             stopped, status = stopped or f"the report could not be written: {error}", FAULT
         if stopped:
@@ -161,17 +161,17 @@ def run(
 @click.argument("runs", nargs=-1, required=True, type=_PATH, metavar="RUN...")
 @click.option(
     "--out",
-    type=_PATH,
-    default="claims-by-device.html",
+    type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE",
-    help="For several runs, their page. Default: claims-by-device.html.",
+    help="The page. Default: the run's index.html, or claims-by-device.html for several runs.",
 )
-def report(runs: tuple[Path, ...], out: Path) -> None:
+def report(runs: tuple[Path, ...], out: Path | None) -> None:
     """Write a run's page, summary and tables again; for several, a page of claims by devices."""
-    from kernellab.results.folder import FolderError
+    from kernellab.results.folder import FolderError, runs_in
 
     with _bad_usage_on(FolderError, OSError):
-        status = _report(runs, out)
+        folders = [each for run in runs for each in runs_in(run) or [run]]
+        status = _report(folders, out)
     sys.exit(status)
 
 
@@ -181,17 +181,23 @@ def report(runs: tuple[Path, ...], out: Path) -> None:
 @click.option(
     "--threshold",
     metavar="PERCENT",
-    help="The slowdown that counts, such as 10%. Default: 5% on a GPU, 25% on a CPU.",
+    help="The slowdown that counts in every row, such as 10%. "
+    "Default: 5% on a GPU and 25% on a CPU, and more where unchanged code drifts further.",
+)
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Also fail if a row or experiment is gone, or is now unavailable.",
 )
 @click.option("--markdown", is_flag=True, help="Print a table to paste into a pull request.")
-def diff(old: Path, new: Path, threshold: str | None, markdown: bool) -> None:
+def diff(old: Path, new: Path, threshold: str | None, strict: bool, markdown: bool) -> None:
     """Compare two runs row by row, and exit with 1 on a regression."""
     from kernellab.report import diff as differences
     from kernellab.report.summary import render_diff
     from kernellab.report.terminal import print_diff
 
-    with _bad_usage_on(ValueError):
-        found = differences.diff(old, new, differences.read_threshold(threshold))
+    with _bad_usage_on(ValueError, OSError):
+        found = differences.diff(old, new, differences.read_threshold(threshold), strict)
     click.echo(render_diff(found)) if markdown else print_diff(found)
     sys.exit(FAULT if found.regressions else 0)
 
@@ -213,18 +219,23 @@ def _say(line: str) -> None:
         click.echo(line, err=True)
 
 
-def _report(folders: Sequence[Path], page_of_several: Path) -> int:
+def _report(folders: Sequence[Path], page: Path | None) -> int:
     from kernellab.report.devices_page import render_devices
-    from kernellab.report.render import render
+    from kernellab.report.render import render, render_experiment, write_page
     from kernellab.report.terminal import print_verdicts
+    from kernellab.results.folder import is_experiment
 
-    runs = {folder: render(folder) for folder in folders}
+    runs = {each: (render_experiment if is_experiment(each) else render)(each) for each in folders}
     for folder, sections in runs.items():
         print_verdicts(sections)
-        click.echo(f"\nReport: {folder.resolve() / 'index.html'}")
+        shown = folder / "index.html"
+        if page and len(runs) == 1:
+            write_page(sections, shown := page)
+        click.echo(f"\nReport: {shown.resolve()}")
     if len(runs) > 1:
-        render_devices(runs, page_of_several)
-        click.echo(f"\nClaims by devices: {page_of_several.resolve()}")
+        page = page or Path("claims-by-device.html")
+        render_devices(runs, page)
+        click.echo(f"\nClaims by devices: {page.resolve()}")
     has_faults = any(section.stored.faults for sections in runs.values() for section in sections)
     return FAULT if has_faults else 0
 

@@ -1,13 +1,11 @@
 """One page of claims by devices, from several runs."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from kernellab._files import write_whole
-from kernellab.report.render import templates
+from kernellab.report.render import link_from, templates
 from kernellab.report.sections import Section
 
 
@@ -16,7 +14,7 @@ def render_devices(runs: Mapping[Path, list[Section]], page: Path) -> None:
     for number, (run, sections) in enumerate(runs.items()):
         devices = (section.stored.record.get("device") for section in sections)
         names = dict.fromkeys(f"{each['name']} ({each['runtime']})" for each in devices if each)
-        link = quote(os.path.relpath(run.resolve() / "index.html", page.resolve().parent))
+        link = link_from(page, run / "index.html")
         faults = sum(len(section.stored.faults) for section in sections)
         columns.append(
             {"devices": ", ".join(names), "run": run.resolve().name, "link": link, "faults": faults}

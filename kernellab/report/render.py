@@ -1,5 +1,7 @@
 """Write a run's top-level files from its experiments' folders."""
 
+import functools
+import os
 from pathlib import Path
 from urllib.parse import quote
 
@@ -16,9 +18,20 @@ def render(run: Path) -> list[Section]:
     experiments = folder.read_run(run)
     sections = [section_of(stored) for stored in experiments]
     folder.merge(run, experiments)
-    write_whole(run / "summary.md", render_summary(sections))
-    write_whole(run / "index.html", _page(sections))
+    _write_report(sections, run)
     return sections
+
+
+def render_experiment(experiment: Path) -> list[Section]:
+    """A report of one experiment, inside its folder: the folder above may be anything."""
+    sections = [section_of(folder.read_experiment(experiment))]
+    _write_report(sections, experiment)
+    return sections
+
+
+def _write_report(sections: list[Section], where: Path) -> None:
+    write_whole(where / "summary.md", render_summary(sections))
+    write_page(sections, where / "index.html")
 
 
 def templates() -> jinja2.Environment:
@@ -31,15 +44,17 @@ def templates() -> jinja2.Environment:
     )
 
 
-def _page(sections: list[Section]) -> str:
-    return (
-        templates()
-        .get_template("index.html.j2")
-        .render(sections=sections, svg_address=svg_address, links=_links)
-    )
+def write_page(sections: list[Section], page: Path) -> None:
+    template = templates().get_template("index.html.j2")
+    links = functools.partial(_links, page)
+    write_whole(page, template.render(sections=sections, svg_address=svg_address, links=links))
 
 
-def _links(section: Section) -> dict[str, str]:
+def link_from(page: Path, target: Path) -> str:
+    return quote(os.path.relpath(target.resolve(), page.parent.resolve()))
+
+
+def _links(page: Path, section: Section) -> dict[str, str]:
     files = {
         "executed notebook": folder.NOTEBOOK_PAGE,
         "as .ipynb": folder.NOTEBOOK_FILE,
@@ -48,7 +63,7 @@ def _links(section: Section) -> dict[str, str]:
     }
     stored = section.stored
     links = {
-        label: f"{quote(stored.name)}/{file}"
+        label: link_from(page, stored.path / file)
         for label, file in files.items()
         if (stored.path / file).exists()
     }

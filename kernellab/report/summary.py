@@ -32,6 +32,7 @@ def render_diff(found: Diff) -> str:
     blocks = [_table(found.rows)] if len(found.rows) else []
     blocks.append("\n".join(f"- {_text(note)}" for note in found.notes))
     blocks += [f"**Regression:** {_text(each)}" for each in found.regressions]
+    blocks.append(_text(found.summary))
     return "\n\n".join(filter(None, blocks))
 
 

@@ -68,3 +68,4 @@ def print_diff(found: Diff) -> None:
         console.print(Text(note), soft_wrap=True)
     for regression in found.regressions:
         console.print(Text(f"Regression: {regression}", "red"), soft_wrap=True)
+    console.print(Text(found.summary, "bold"), soft_wrap=True)

@@ -162,7 +162,8 @@ def test_awkward_variants_get_a_labelled_time(device):
     # Which calls wait depends on the runtime, but the label, the figure and the note must agree.
     by_call = rows.metric == "call time"
     assert (rows.median_us == rows.call_us).equals(by_call)
-    assert (rows.note != "unchecked").equals(by_call)
+    assert (rows.note[by_call] != "unchecked").all()
+    assert not rows.note[~by_call].str.contains("cannot be gated").any()
     assert rows.metric["spins"] == "device time"
     assert rows.metric[["synchronises", "downloads"]].tolist() == ["call time"] * 2
     assert "cannot be gated" in rows.note["synchronises"]

@@ -7,14 +7,15 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from kernellab.devices.errors import Unavailable
+from kernellab.devices.parameters import Parameter
 from kernellab.devices.resources import Resources
-from kernellab.devices.source import Source, load
+from kernellab.devices.source import Source, define_texts, load
 from kernellab.devices.tensor_map import Windows
 from kernellab.devices.view import Shape, View, dense_strides, order_of
 
@@ -95,6 +96,17 @@ class Kernel(ABC):
         """Launch it from now on with this much dynamic shared memory."""
         raise Unavailable("dynamic shared memory needs CUDA")
 
+    def local_memory(self, nbytes: int, count: int) -> Any:
+        """The argument for each of `count` parameters that are `__local` pointers."""
+        raise Unavailable("__local parameters need OpenCL")
+
+    def _admit_shared(self, nbytes: int) -> None:
+        if nbytes > (most := self.device.info.shared_bytes):
+            raise Unavailable(
+                f"{self.name} wants {nbytes:,} bytes of shared memory, "
+                f"and {self.device.name} gives a block {most:,}"
+            )
+
     @abstractmethod
     def _launch(self, groups: int, threads: int, args: tuple[Any, ...]) -> None: ...
 
@@ -126,6 +138,14 @@ class LibraryCall(Kernel):
 
     def assembly(self) -> None:
         return None
+
+
+class Inspected(NamedTuple):
+    kernel: Kernel
+    parameters: list[Parameter]
+    names: list[str]
+    """Of all the kernels in its text."""
+    has_extern_shared: bool = False
 
 
 class Device(ABC):
@@ -248,9 +268,11 @@ class Device(ABC):
     # Kernels
 
     def kernel(self, path: Path, name: str, **defines: int | str) -> Kernel:
-        key = (path, name, *defines.items())
+        """Of the file as it is now."""
+        source = load(path)
+        key = (source.digest, name, define_texts(defines))
         return self._kernels.get(key) or self.kept_kernel(
-            key, lambda: load(path).with_defines(defines), name
+            key, lambda: source.with_defines(defines), name
         )
 
     def kept_kernel(self, key: Hashable, source: Callable[[], Source], name: str) -> Kernel:
@@ -294,6 +316,13 @@ class Device(ABC):
 
     @abstractmethod
     def compile(self, source: Source, name: str) -> Kernel: ...
+
+    @abstractmethod
+    def kernel_names(self, source: Source) -> list[str]: ...
+
+    @abstractmethod
+    def inspect(self, source: Source, name: str) -> Inspected:
+        """Compile a user's kernel, and ask the compiler about it. May raise NoSuchKernel."""
 
     @abstractmethod
     def adopt(self, kernel: Any) -> Kernel:

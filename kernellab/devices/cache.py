@@ -19,6 +19,8 @@ class Binary(NamedTuple):
     code: bytes
     log: str
     assembly: str
+    facts: str = ""
+    """What else the compiler said, which the code alone does not tell."""
 
 
 def cache_folder() -> Path:
@@ -31,8 +33,8 @@ def cached(key: Sequence[str], build: Callable[[], Binary]) -> Binary:
     # A zip file carries checksums, so damage is noticed before a driver sees the code.
     damage = (OSError, KeyError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
     with contextlib.suppress(*damage), zipfile.ZipFile(path) as stored:
-        code, log, assembly = (stored.read(field) for field in Binary._fields)
-        return Binary(code, log.decode(), assembly.decode())
+        code, *texts = (stored.read(field) for field in Binary._fields)
+        return Binary(code, *(text.decode() for text in texts))
     binary = build()
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:

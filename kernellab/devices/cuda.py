@@ -16,8 +16,9 @@ from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
 from kernellab._arithmetic import ceil_div
-from kernellab.devices import nvrtc, tensor_map
-from kernellab.devices.base import BoundLaunch, Device, Info, Kernel
+from kernellab.devices import cuda_signature, nvrtc, tensor_map
+from kernellab.devices.base import BoundLaunch, Device, Info, Inspected, Kernel
+from kernellab.devices.cache import Binary
 from kernellab.devices.resources import Resources, ptx_body
 from kernellab.devices.sensors import driver_version
 from kernellab.devices.source import Source
@@ -40,7 +41,9 @@ def open_device(index: int) -> "CudaDevice":
 class CudaKernel(Kernel):
     device: "CudaDevice"
 
-    def __init__(self, device: "CudaDevice", function: Any, name: str, ptx: str = "") -> None:
+    def __init__(
+        self, device: "CudaDevice", function: Any, name: str, ptx: str | None = None
+    ) -> None:
         self._dynamic_bytes, self._function, self._ptx = 0, function, ptx
         with device.activate():
             super().__init__(device, name, self._attribute("MAX_THREADS_PER_BLOCK"))
@@ -50,10 +53,14 @@ class CudaKernel(Kernel):
         return int(driver.funcGetAttribute(attribute, self._function.ptr))
 
     def reserve_shared(self, nbytes: int) -> None:
+        if nbytes == self._dynamic_bytes:
+            return
         attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         with self.device.activate():
-            driver.funcSetAttribute(self._function.ptr, attribute, nbytes)
-        self._dynamic_bytes = nbytes
+            self._admit_shared(nbytes + self._attribute("SHARED_SIZE_BYTES"))
+            if nbytes > self._attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES"):
+                driver.funcSetAttribute(self._function.ptr, attribute, nbytes)
+        self._dynamic_bytes, self._resources = nbytes, {}
 
     def _launch(self, groups: int, threads: int, args: tuple[Any, ...]) -> None:
         with self.device.activate():
@@ -110,7 +117,7 @@ class CudaKernel(Kernel):
             )
 
     def assembly(self) -> str | None:
-        return ptx_body(self._ptx, self.name)
+        return self._ptx
 
 
 class CudaDevice(Device):
@@ -238,10 +245,27 @@ class CudaDevice(Device):
         binary = nvrtc.compile_cubin(source, self.architecture)
         if ptx_body(binary.assembly, name) is None:
             raise ValueError(f"{source.name} has no kernel named {name!r}")
+        return self._loaded(binary, name, name)
+
+    def _loaded(self, binary: Binary, name: str, symbol: str) -> Kernel:
         with self.activate():
             module = cupy.cuda.Module()
             module.load(binary.code)
-            return CudaKernel(self, module.get_function(name), name, binary.assembly)
+            function = module.get_function(symbol)
+            return CudaKernel(self, function, name, ptx_body(binary.assembly, symbol))
+
+    def kernel_names(self, source: Source) -> list[str]:
+        return cuda_signature.kernel_names(nvrtc.compile_cubin(source, self.architecture))
+
+    def inspect(self, source: Source, name: str) -> Inspected:
+        binary = cuda_signature.compile_named(source, name, self.architecture)
+        kernel = self._loaded(binary, name, binary.facts)
+        return Inspected(
+            kernel,
+            cuda_signature.parameters_of(binary),
+            cuda_signature.kernel_names(binary),
+            cuda_signature.wants_dynamic_shared(binary.assembly, kernel.assembly() or ""),
+        )
 
     def adopt(self, kernel: Any) -> Kernel:
         with self.activate():

@@ -1,62 +1,65 @@
-"""What a kernel's text says of it: its language, its kernels and their parameters."""
+"""An outline of a text's kernels, for what is wanted before there is a device to compile it for.
 
+It gives the language, early errors and the wording of messages. A launch goes by the compiler.
+"""
+
+import functools
 import re
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
+from kernellab.devices.parameters import Parameter, parameter
+from kernellab.devices.preprocessor import PREDEFINED
+from kernellab.devices.source import Source, from_text
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.MULTILINE)
 _NESTED = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
-_ATTRIBUTE = re.compile(rf"\b(?:__attribute__|__launch_bounds__|GROUP_SIZE_\w+)\s*{_NESTED}")
-_KERNEL = re.compile(rf"\b(__global__|__kernel|kernel|KERNEL)\s+(?:void\s+)?(\w+)\s*({_NESTED})")
-_LANGUAGES = {"__global__": "CUDA", "__kernel": "OpenCL", "kernel": "OpenCL"}
-_SCALARS = {
-    **{"float": "f4", "double": "f8", "bool": "?", "int": "i4", "unsigned": "u4", "uint": "u4"},
-    **{"long": "i8", "long long": "i8", "unsigned long": "u8", "unsigned long long": "u8"},
-    **{"ulong": "u8", "size_t": "u8", "short": "i2", "unsigned short": "u2", "ushort": "u2"},
-    **{"char": "i1", "unsigned char": "u1", "uchar": "u1", "half": "f2", "__half": "f2"},
-    **{"u8": "u1", "u16": "u2", "u32": "u4", "u64": "u8", "i64": "i8"},
-    **{f"{u}int{8 * size}_t": f"{u or 'i'}{size}" for u in ("", "u") for size in (1, 2, 4, 8)},
+_ATTRIBUTE = re.compile(
+    rf"\b(?:__attribute__|__launch_bounds__|__cluster_dims__|__maxnreg__)\s*{_NESTED}"
+)
+_KERNEL = re.compile(rf"\b(__global__|__kernel|kernel)\s+(?:void\s+)?(\w+)\s*({_NESTED})")
+_KEYWORDS = {
+    "CUDA": r"\b__global__\b",
+    "OpenCL": r"\b__kernel\b|\bkernel\s+(?:void|\w+\s+\w+\s*\()",
 }
-
-
-class Parameter(NamedTuple):
-    text: str
-    is_array: bool | None
-    """None where there is no text to tell."""
-    dtype: np.dtype[Any] | None
-    """Of a scalar, or of an array's elements. None for a type that is not a built-in one."""
+_COMMA = re.compile(r",(?![^<>]*>)")
 
 
 class Declaration(NamedTuple):
     name: str
-    language: str | None
-    """None for the dialect, which is both."""
+    language: str
     parameters: list[Parameter]
 
 
-def declarations(text: str) -> dict[str, Declaration]:
-    bare = _ATTRIBUTE.sub(" ", _DIRECTIVE.sub("", _COMMENT.sub(" ", text)))
-    found: dict[str, Declaration] = {}
-    for keyword, name, listed in _KERNEL.findall(bare):
-        parts = [part.strip() for part in listed[1:-1].split(",")]
-        parameters = [_parameter(part) for part in parts if part not in ("", "void")]
-        language = _LANGUAGES.get(keyword)
-        is_both = name in found and found[name].language != language
-        found[name] = Declaration(name, None if is_both else language, parameters)
-    return found
+class Outline(NamedTuple):
+    languages: set[str]
+    """Those whose word for a kernel it has."""
+    kernels: dict[str, Declaration]
 
 
-def _parameter(text: str) -> Parameter:
-    qualifiers = r"\b(?:const|volatile|signed|GLOBAL|_*(?:global|constant|restrict)_*)\b"
-    words = re.findall(r"\w+", re.sub(qualifiers, "", text.partition("[")[0]))[:-1]
-    code = _SCALARS.get(" ".join(words).removesuffix(" int"))
-    return Parameter(text, "*" in text or "[" in text, np.dtype(code) if code else None)
+@functools.lru_cache(maxsize=64)
+def outline(source: Source, language: str) -> Outline:
+    """As this language's compiler would see the text."""
+    text = _ATTRIBUTE.sub(" ", source.preprocessed(language))
+    kernels = {}
+    for keyword, name, listed in _KERNEL.findall(text):
+        parts = [" ".join(part.split()) for part in _COMMA.split(listed[1:-1])]
+        parameters = [
+            parameter(part, re.sub(r"\w+\s*(?=\[|$)", "", part, count=1))
+            for part in parts
+            if part not in ("", "void")
+        ]
+        kernels[name] = Declaration(name, "CUDA" if "global" in keyword else "OpenCL", parameters)
+    return Outline({each for each, word in _KEYWORDS.items() if re.search(word, text)}, kernels)
+
+
+def declarations(text: str | Source) -> dict[str, Declaration]:
+    """Those that either compiler would see."""
+    source = from_text(Path("kernel"), text) if isinstance(text, str) else text
+    return {name: each for by in PREDEFINED for name, each in outline(source, by).kernels.items()}
 
 
 def with_c_linkage(text: str) -> str:
-    """CUDA kernels are looked up by their plain names. Line numbers stay as they are."""
+    """With `extern "C"` before each CUDA kernel."""
     return re.sub(
         r'(extern\s+"C"\s+)?((?:void\s+)?)\b__global__\b', r'extern "C" \2__global__', text
     )

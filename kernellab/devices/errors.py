@@ -1,5 +1,7 @@
 """What can go wrong between a kernel and a device."""
 
+from collections.abc import Collection
+
 
 class Unavailable(RuntimeError):
     """This device cannot run that. `compare` lists the variant as unavailable, with the message."""
@@ -14,3 +16,13 @@ class CompileError(RuntimeError):
 
     def __init__(self, file: str, target: str, log: str) -> None:
         super().__init__(f"{file} did not compile for {target}:\n{log.strip()}")
+        self.file, self.target, self.log = file, target, log
+
+
+class NoSuchKernel(ValueError):
+    """The text compiled, but the name, or the lack of one, does not pick one of its kernels."""
+
+    def __init__(self, file: str, name: str | None, names: Collection[str]) -> None:
+        wanted = f"no kernel is named {name!r}" if name else "name one kernel"
+        found = f"it has {', '.join(names)}" if names else "none is __global__ or __kernel"
+        super().__init__(f"{file}: {wanted}; {found}")

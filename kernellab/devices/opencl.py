@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
+import json
 import math
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -15,12 +17,13 @@ import pyopencl.tools
 from numpy.typing import NDArray
 
 from kernellab._arithmetic import ceil_div
-from kernellab.devices.base import PROBES, Device, Kernel
+from kernellab.devices.base import PROBES, Device, Inspected, Kernel
 from kernellab.devices.cache import Binary
-from kernellab.devices.errors import CompileError, Unavailable
+from kernellab.devices.errors import CompileError, NoSuchKernel, Unavailable
 from kernellab.devices.icd import all_runtimes_visible
 from kernellab.devices.opencl_build import build_program
 from kernellab.devices.opencl_info import is_intels_cpu_runtime, read_info
+from kernellab.devices.opencl_signature import parameters_of
 from kernellab.devices.resources import Resources, from_ptxas_log, ptx_body
 from kernellab.devices.source import Source
 from kernellab.devices.view import Shape, View, byte_view
@@ -94,6 +97,14 @@ class OpenCLKernel(Kernel):
         fact = getattr(cl.kernel_work_group_info, name)
         return int(self._kernel.get_work_group_info(fact, self.device.queue.device))
 
+    def local_memory(self, nbytes: int, count: int) -> Any:
+        self._admit_shared(nbytes * count + self._static_bytes)
+        return cl.LocalMemory(max(nbytes, 1))  # OpenCL refuses none at all.
+
+    @functools.cached_property
+    def _static_bytes(self) -> int:
+        return self._fact("LOCAL_MEM_SIZE")  # Before any argument adds to it.
+
     def over(self, items: Shape, local: Shape | None, *args: Any) -> None:
         threads = math.prod(local or ())
         self._admit(threads)
@@ -143,6 +154,9 @@ class OpenCLDevice(Device):
         super().__init__(f"opencl:{number}", read_info(queue))
         self.queue = queue
         self.compiles_in_parallel = not is_intels_cpu_runtime(queue.device)
+        self._compiler: AbstractContextManager[Any] = (
+            contextlib.nullcontext() if self.compiles_in_parallel else _ONE_BUILD_AT_A_TIME
+        )
         self.program = functools.cache(
             functools.partial(build_program, queue.context, queue.device)
         )
@@ -302,13 +316,27 @@ class OpenCLDevice(Device):
         cl.enqueue_copy(self.queue, image, pixels.memory, **place)
 
     def compile(self, source: Source, name: str) -> Kernel:
-        with contextlib.nullcontext() if self.compiles_in_parallel else _ONE_BUILD_AT_A_TIME:
+        with self._compiler:
             program, binary = self.program(source)
             try:
                 kernel = cl.Kernel(program, name)
             except cl.Error:
                 raise ValueError(f"{source.name} has no kernel named {name!r}") from None
             return OpenCLKernel(self, kernel, binary)
+
+    def _signatures(self, source: Source) -> Any:
+        with self._compiler:
+            return json.loads(self.program(source)[1].facts)
+
+    def kernel_names(self, source: Source) -> list[str]:
+        return list(self._signatures(source))
+
+    def inspect(self, source: Source, name: str) -> Inspected:
+        signatures = self._signatures(source)
+        if name not in signatures:
+            raise NoSuchKernel(source.name, name, signatures)
+        parameters = parameters_of(signatures[name], self, source)
+        return Inspected(self.compile(source, name), parameters, list(signatures))
 
     def adopt(self, kernel: Any) -> Kernel:
         if kernel.context != self.queue.context:

@@ -1,20 +1,23 @@
 """Build OpenCL programs, through the disk cache."""
 
-import re
+import json
 import uuid
 import warnings
+from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
 
 from kernellab.devices.cache import Binary, cached
 from kernellab.devices.errors import CompileError
+from kernellab.devices.opencl_signature import spelled_parameters
 from kernellab.devices.source import Source
 
 
 def build_program(context: Any, device: Any, source: Source) -> tuple[Any, Binary]:
+    """The binary's `facts` are each kernel's parameters, in JSON: a binary forgets them."""
     is_nvidia = "cl_nv_compiler_options" in device.extensions
-    options = ["-cl-nv-verbose"] if is_nvidia else []
+    options = ["-cl-kernel-arg-info", *["-cl-nv-verbose"] * is_nvidia]
     if device.type == cl.device_type.CPU:  # Not a simulator, which claims every type.
         options.append("-DKERNELLAB_CPU")
     if source.is_exact and (
@@ -23,30 +26,34 @@ def build_program(context: Any, device: Any, source: Source) -> tuple[Any, Binar
         options += ["-cl-fp32-correctly-rounded-divide-sqrt", "-DHAS_EXACT_DIVISION"]
     platform = device.platform
 
-    def from_source(text: str) -> Any:
+    def build_text(text: str, search_path: list[Path]) -> Any:
+        paths = [f'-I "{each}"' if " " in str(each) else f"-I {each}" for each in search_path]
         try:
-            return _built(cl.Program(context, text), device, options)
+            return _built(cl.Program(context, text), device, options + paths)
         except cl.Error as error:
-            raise CompileError(
-                source.name, device.name, _compiler_words(str(error), source)
-            ) from None
+            log = (
+                str(error).split(">:\n", 1)[-1].split("\n(options:", 1)[0]
+            )  # Less PyOpenCL's part.
+            raise CompileError(source.name, device.name, log) from None
 
     # PoCL keeps its own cache, and would compile every kernel once more to hand out a binary.
     if platform.name == "Portable Computing Language":
-        return from_source(source.text), Binary(b"", "", "")
+        program = source.built(build_text)
+        return program, Binary(b"", "", "", _signatures(program))
 
     fresh = []
 
     def build() -> Binary:
         # A hit in NVIDIA's own cache has no resource report; a new symbol makes it miss.
-        salt = f"\n__constant int build_{uuid.uuid4().hex} = 0;\n" if is_nvidia else ""
-        program = from_source(source.text + salt)
-        fresh.append(program)
+        salt = f"__constant int build_{uuid.uuid4().hex} = 0;\n" if is_nvidia else ""
+        fresh.append(program := source.followed_by(salt).built(build_text))
         code = bytes(program.binaries[program.devices.index(device)])
         log = program.get_build_info(device, cl.program_build_info.LOG)
-        return Binary(code, log, code.decode(errors="replace") if is_nvidia else "")
+        assembly = code.decode(errors="replace") if is_nvidia else ""
+        return Binary(code, log, assembly, _signatures(program))
 
-    key = [platform.version, device.name, device.driver_version, *options, source.text]
+    compiler = [platform.version, device.name, device.driver_version, cl.VERSION_TEXT]
+    key = [*compiler, *options, source.digest]
     binary = cached(key, build)
     # Intel's CPU runtime keeps megabytes of the compiler's state with a program made from source.
     if fresh and not device.type & cl.device_type.CPU:
@@ -54,7 +61,7 @@ def build_program(context: Any, device: Any, source: Source) -> tuple[Any, Binar
     try:
         return _built(cl.Program(context, [device], [binary.code]), device, []), binary
     except cl.Error:  # The runtime no longer takes its own binary.
-        return fresh[0] if fresh else from_source(source.text), binary
+        return fresh[0] if fresh else source.built(build_text), binary
 
 
 def _built(program: Any, device: Any, options: list[str]) -> Any:
@@ -63,7 +70,6 @@ def _built(program: Any, device: Any, options: list[str]) -> Any:
         return program.build(options, [device], cache_dir=False)
 
 
-def _compiler_words(message: str, source: Source) -> str:
-    """The build log, without what PyOpenCL puts around it, and with the files' own line numbers."""
-    log = message.split(">:\n", 1)[-1].split("\n(options:", 1)[0]
-    return re.sub(r"<kernel>:(\d+)", lambda place: source.origin(int(place[1])), log)
+def _signatures(program: Any) -> str:
+    names = filter(None, program.get_info(cl.program_info.KERNEL_NAMES).split(";"))
+    return json.dumps({name: spelled_parameters(cl.Kernel(program, name)) for name in names})

@@ -1,14 +1,33 @@
-"""Kernel files, flattened into the one text that a compiler sees."""
+"""A kernel's text, with its defines and the headers that it may include."""
 
+import copy
 import functools
+import hashlib
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, TypeVar
 
-DIALECT = Path(__file__).with_name("dialect.h")
+from kernellab.devices import edits
+from kernellab.devices.errors import CompileError
+from kernellab.devices.headers import DIALECT, Copy, Headers, is_bundled, text_of
+from kernellab.devices.preprocessor import preprocessed
+
+Built = TypeVar("Built")
 _LINE_MARK = re.compile(r'#line (\d+) "(.*)"')
-_INCLUDE = re.compile(r'\s*#\s*include\s+"([^"]+)"')
+_DEFINED_TWICE = re.compile(r"redefin|already been|has already|too deeply|includes itself")
+_loaded: dict[Path, "Source"] = {}
+users_files: dict[Path, bytes] = {}
+"""All that this process has read for a kernel, less kernellab's own."""
+
+
+def define_texts(defines: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
+    """What the compiler sees of them. To Python, 2 and 2.0 are the same."""
+    return tuple(
+        (name, str(int(value) if isinstance(value, bool) else value))
+        for name, value in sorted(defines.items())
+    )
 
 
 @dataclass(frozen=True)
@@ -17,13 +36,37 @@ class Source:
     text: str
     is_exact: bool = False
     """Each operation rounds as IEEE 754 says: nothing is contracted or approximated."""
+    headers: Headers = field(default_factory=Headers)
 
-    def with_defines(self, defines: Mapping[str, int | str]) -> "Source":
-        lines = [
-            f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
-            for name, value in sorted(defines.items())
-        ]
-        return replace(self, text="".join(lines) + self.text)
+    def with_defines(self, defines: Mapping[str, Any]) -> "Source":
+        lines = "".join(f"#define {name} {text}\n" for name, text in define_texts(defines))
+        headers = self.headers
+        if lines and "search path" in headers.needs:  # A define may name a header.
+            (headers := copy.deepcopy(headers)).gather(lines + self.text)
+            _note(headers.contents)
+        return replace(self, text=lines + self.text, headers=headers)
+
+    def followed_by(self, text: str) -> "Source":
+        return replace(self, text=f"{self.text}\n\n{text}")
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Of all that a compiler can read."""
+        everything = self.text, self.is_exact, self.headers.contents, self.headers.found_elsewhere
+        return hashlib.sha256(ascii(everything).encode()).hexdigest()
+
+    @functools.cached_property
+    def users_words(self) -> set[str]:
+        """Those of the text and of headers that are not kernellab's, and `##` if that is there."""
+        headers = (
+            text_of(each) for path, each in self.headers.contents.items() if not is_bundled(path)
+        )
+        text = _LINE_MARK.sub("", "\n".join([self.text, *headers]))
+        return set(re.findall(r"\w+|##", text))
+
+    def preprocessed(self, language: str) -> str:
+        folders = (self.headers.folder, *self.headers.search_path)
+        return preprocessed(self.text, language, folders, self.headers.text)
 
     def origin(self, line: int) -> str:
         """The `file:line` that a line of the text came from, for compilers that ignore `#line`."""
@@ -33,29 +76,55 @@ class Source:
             name, number = (mark[2], int(mark[1])) if mark else (name, number + 1)
         return f"{name}:{number}"
 
+    def built(self, build: Callable[[str, list[Path]], Built]) -> Built:
+        """Call a compiler with a text and a search path. Its errors name the user's files.
 
-@functools.cache
+        A header with no include guard, which cannot be compiled a second time, is included once.
+        """
+        once: set[Path] = set()
+        while True:
+            with self.headers.copied(self.text, once) as files:
+                try:
+                    return build(f'#include "{files.main}"\n', files.search_path)
+                except CompileError as error:
+                    file, target, log = error.file, error.target, self._mended(error.log, files)
+            clashes = "\n".join(filter(_DEFINED_TWICE.search, log.split("\n")))
+            repeated = {path for path in self.headers.contents if str(path) in clashes} - once
+            if not repeated:
+                raise CompileError(file, target, log)
+            once |= repeated
+
+    def _mended(self, log: str, files: Copy) -> str:
+        main = re.compile(rf"{re.escape(str(files.main))}:(\d+)")
+        log = main.sub(lambda place: self.origin(int(place[1])), log)
+        log = re.sub(
+            r"^In file included from (?:\d+|<\w+>|\S*/tempfile\S*):1:\n", "", log, flags=re.M
+        )
+        return files.with_real_paths(log)
+
+
 def load(path: Path) -> Source:
-    """Read a kernel file and its quoted includes. `#line` marks keep errors in the right file."""
-    return Source(path.name, _flatten(path, set()))
+    """As its files are now."""
+    source = _loaded.get(path)
+    if source is None or not edits.are_current(source.headers.stamps):
+        stamp, content = edits.stamp(path), path.read_bytes()
+        source = from_text(path, text_of(content))
+        source.headers.stamps[path] = stamp
+        _note({path.absolute(): content})
+        if path.is_absolute():
+            _loaded[path] = source
+    return source
 
 
 def from_text(path: Path, text: str, *, is_exact: bool = False) -> Source:
     """As `load`, for text that stands for a file at `path`."""
-    return Source(path.name, _flatten(path, set(), text), is_exact)
-
-
-def _flatten(path: Path, included: set[Path], text: str | None = None) -> str:
-    if path.resolve() in included:
-        return ""
-    included.add(path.resolve())
+    folder = path.parent.resolve()
+    search_path = (DIALECT.parent,) if is_bundled(folder) else (DIALECT.parent, Path.cwd(), folder)
+    (headers := Headers(folder, search_path)).gather(text := text.removeprefix("\ufeff"))
+    _note(headers.contents)
     name = re.sub(r'["\\\n]', "_", path.name)
-    parts = [f'#line 1 "{name}"']
-    text = path.read_text(encoding="utf-8-sig") if text is None else text
-    for number, line in enumerate(text.splitlines(), start=1):
-        if match := _INCLUDE.match(line):
-            header = DIALECT if match[1] == DIALECT.name else path.parent / match[1]
-            parts += [_flatten(header, included), f'#line {number + 1} "{name}"']
-        else:
-            parts.append(line)
-    return "\n".join(parts) + "\n"
+    return Source(path.name, f'#line 1 "{name}"\n{text}\n', is_exact, headers)
+
+
+def _note(contents: Mapping[Path, bytes]) -> None:
+    users_files.update({path: each for path, each in contents.items() if not is_bundled(path)})

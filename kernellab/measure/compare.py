@@ -18,7 +18,8 @@ from kernellab.measure.check import Checker, WrongResult, WrongValues
 from kernellab.measure.closeness import Tolerance
 from kernellab.measure.explain import explain
 from kernellab.measure.inputs import arrays_in
-from kernellab.measure.own_kernel import Kernel, is_kernel
+from kernellab.measure.own_kernel import Kernel
+from kernellab.measure.own_source import is_kernel
 from kernellab.measure.rounds import Entry
 from kernellab.measure.schedule import is_large_on_a_cpu, time_with_ceilings
 from kernellab.measure.timer import timer_of

@@ -6,9 +6,8 @@ import functools
 import inspect
 import itertools
 import math
-import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -19,13 +18,13 @@ from numpy.typing import DTypeLike
 from kernellab.devices import discovery
 from kernellab.devices.base import Device
 from kernellab.devices.operands import device_of, is_array, kind_of, to_numpy, view_of
-from kernellab.devices.source import DIALECT
 from kernellab.measure.check import Checked, Checker, WrongResult
 from kernellab.measure.closeness import Tolerance
 from kernellab.measure.compare import check_arguments, check_numbers
 from kernellab.measure.inputs import arrays_in, copy_of, map_arrays
 from kernellab.measure.own_kernel import Kernel
 from kernellab.measure.search import Candidate, Search
+from kernellab.measure.source_key import texts_of
 from kernellab.measure.tuning import key_of
 from kernellab.measure.tuning_record import STARTED, Record, Trial
 from kernellab.measure.variant import Case, Variant
@@ -38,8 +37,6 @@ _MOST_SETTINGS = 100_000
 _UNTRIED = Trial("untried", reason="budget spent")
 _COLUMNS = ["stage", "status", "median_us", "final_us", "reason"]
 _EXACT = (int, np.integer, np.bool_, str, bytes, np.dtype, type, enum.Enum, range, slice, Path)
-_FILE_NAME = re.compile(r"[^\n;{}#]+\.(cl|cu|cuh|h|hpp|c|cpp|ptx|py)")
-_INCLUDE = re.compile(r'^[^\w\n]*#[ \t]*include[ \t]*"([^"\n]+)"', re.MULTILINE | re.ASCII)
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
@@ -105,7 +102,7 @@ def tune(
     homes = (device_of(array) for _, array in arrays_in(args, "args"))
     place = discovery.device(device or next(filter(None, homes), None))
     case = Case(tuple(args), reference, Tolerance(rtol, atol), out_dtype)
-    texts, key = list(_texts(source)), None
+    texts, key = list(texts_of(source)), None
     if remember:
         _require_lasting_repr("options", options)
         for name, each in values.items():
@@ -113,6 +110,9 @@ def tune(
         options = sorted(map(repr, options)) if isinstance(options, Set) else options
         key = key_of(place, *texts, _described([call, reference, args]), options, cache)
         key += map(str, (in_place, rtol, atol, out_dtype))
+        if isinstance(call, Kernel):
+            singles = ({name: each} for name in values for each in values[name])
+            key += (repr(text) for each in singles for text in call._headers_named_by(each))
 
     rows, best = [], allowed[0]
     with place.activate(), Record(key).held() as record:
@@ -228,28 +228,6 @@ def _settings(values: Mapping[str, list[Any]], where: Callable[..., Any] | None)
     if not allowed:
         raise ValueError("where allows none of the settings")
     return allowed
-
-
-def _texts(source: Any) -> Iterator[str]:
-    seen: set[Path] = set()
-    for part in source if isinstance(source, list | tuple) else [source]:
-        if not isinstance(part, str | os.PathLike):
-            raise TypeError(f"source must be text or a file's path, not {type(part).__name__}")
-        # Taken for text, the name of a missing file would hide every edit.
-        is_path = not isinstance(part, str) or _FILE_NAME.fullmatch(part)
-        if is_path or os.path.isfile(part):  # noqa: PTH113  Never raises.
-            yield from _with_includes(Path(part), seen)
-        else:
-            yield str(part)
-
-
-def _with_includes(path: Path, seen: set[Path]) -> Iterator[str]:
-    seen.add(path.resolve())
-    yield (text := path.read_bytes().decode("latin-1"))  # Any encoding shows a change.
-    for name in _INCLUDE.findall(text):
-        header = DIALECT if name == DIALECT.name else path.parent / os.fsdecode(name.encode("l1"))
-        if header.is_file() and header.resolve() not in seen:  # Others are the compiler's to find.
-            yield from _with_includes(header, seen)
 
 
 def _require_lasting_repr(name: str, value: Any) -> None:

@@ -13,6 +13,7 @@ from kernellab.devices.view import View
 from kernellab.kernels.conv import plan
 from kernellab.kernels.conv.problem import Plan, Problem, Tensor
 from kernellab.kernels.conv.run import Convolve, as_view, bind, file_of, target_of
+from kernellab.measure.source_key import as_one_text
 from kernellab.measure.tuning import is_tuning, key_of
 from kernellab.measure.tuning_record import Record
 
@@ -35,7 +36,7 @@ def chosen(device: Device, problem: Problem) -> Convolve:
 
 def _record(device: Device, problem: Problem) -> Record:
     routes = plan.routes(problem, target_of(device))
-    texts = [source.load(file_of(route)).text for route in routes]
+    texts = [as_one_text(source.load(file_of(route))) for route in routes]
     return Record(key_of(device, "conv2d", texts, problem))
 
 

@@ -19,9 +19,11 @@ from kernellab.devices.preprocessor import PREDEFINED, preprocessed
 
 DIALECT = Path(__file__).resolve().with_name("dialect.h")
 _PACKAGE = DIALECT.parents[1]
-_DIRECTIVE = re.compile(r"#\W*(?:include|define|if|elif).*")
-_FILE_NAME = re.compile(r'"([^"\0]+)"|<([^<>\0]+)>')
-_COMPUTED_INCLUDE = re.compile(r'#\s*include\b\s*[^"<\s]')
+_COMMENT = r"/\*[\s\S]*?\*/"
+_HASH = rf"#(?:\s|{_COMMENT})*+"
+_DIRECTIVE = re.compile(rf"{_HASH}(?:include|define|if|elif)(?:{_COMMENT}|.)*+")
+_FILE_NAME = re.compile(r'(?="([^"\n\0]+)"|<([^<>\n\0]+)>)')
+_COMPUTED_INCLUDE = re.compile(rf'{_HASH}include\b\s*[^"<\s]')
 
 
 def text_of(content: bytes) -> str:
@@ -60,20 +62,20 @@ class Headers:
 
     def gather(self, text: str) -> None:
         """Add what the text names: in any branch, and in a macro that may be included later."""
-        self._gather(text, self.folder)
+        self.gather_named(text, self.folder)
         texts = [text, *map(text_of, self.contents.values())]
         if any(map(_COMPUTED_INCLUDE.search, texts)):
             self.needs.update(("search path", "toolkit"))
             for language in PREDEFINED:
                 preprocessed(text, language, (self.folder, *self.search_path), self._added)
 
-    def _gather(self, text: str, folder: Path) -> None:
+    def gather_named(self, text: str, folder: Path) -> None:
         for directive in _DIRECTIVE.findall(text.replace("\\\n", "")):
             for quoted, angled in _FILE_NAME.findall(directive):
                 name = quoted or angled
                 found = self._find(name, [folder] * bool(quoted) + [*self.search_path])
                 if found is None:
-                    self.needs.add("toolkit")
+                    self.needs.update(["toolkit"] * ("include" in directive))
                 elif angled:
                     self.needs.add("search path")
                 elif found != _normal(folder / name):
@@ -94,7 +96,7 @@ class Headers:
         self.folders.update(map(_normal, path.parents))
         text = text_of(self.contents[_normal(path)])
         if is_new:
-            self._gather(text, path.parent)
+            self.gather_named(text, path.parent)
         return text
 
     def text(self, path: Path) -> str:

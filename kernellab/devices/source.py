@@ -4,6 +4,7 @@ import copy
 import functools
 import hashlib
 import re
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,8 +19,8 @@ Built = TypeVar("Built")
 _LINE_MARK = re.compile(r'#line (\d+) "(.*)"')
 _DEFINED_TWICE = re.compile(r"redefin|already been|has already|too deeply|includes itself")
 _loaded: dict[Path, "Source"] = {}
-users_files: dict[Path, bytes] = {}
-"""All that this process has read for a kernel, less kernellab's own."""
+_users_files: dict[Path, bytes] = {}
+_IMPORTED_NS = time.time_ns()
 
 
 def define_texts(defines: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
@@ -127,4 +128,11 @@ def from_text(path: Path, text: str, *, is_exact: bool = False) -> Source:
 
 
 def _note(contents: Mapping[Path, bytes]) -> None:
-    users_files.update({path: each for path, each in contents.items() if not is_bundled(path)})
+    for path, content in contents.items():
+        if not is_bundled(path) and (stamp := edits.stamp(path)) and stamp[-1] < _IMPORTED_NS:
+            _users_files.setdefault(path, content)
+
+
+def users_files() -> dict[Path, bytes]:
+    """All that was read for a kernel, less kernellab's own and what was written meanwhile."""
+    return dict(_users_files)

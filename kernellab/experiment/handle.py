@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from kernellab._files import SIZES, bundled, write_whole
 from kernellab.devices import discovery
 from kernellab.devices.sensors import processes_on
+from kernellab.devices.source import users_files
 from kernellab.experiment.case_file import read_cases
 from kernellab.experiment.display import Shown, excerpt, shown_table
 from kernellab.experiment.schemas import OWN, SCHEMAS, why_too_large
@@ -319,6 +320,7 @@ class Experiment:
             "started": self._started,
             "versions": provenance.versions(),
             "commit": provenance.commit(),
+            "source_files": provenance.source_files(users_files()),
             "device": self.device.describe(),
             "cases_elsewhere": {
                 case: result.conditions.device

@@ -1,11 +1,14 @@
 """What produced a result, without who or where."""
 
+import hashlib
 import importlib.metadata
+import os
 import platform
 import re
 import socket
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,29 @@ import kernellab
 
 _LIBRARIES = re.compile(r"(numpy|scipy|pyopencl|cupy.*|cuda.bindings|torch|triton|papermill)", re.I)
 _FOLDERS = re.compile(r"(?<![\w.:/~)\]])/(?:[^\s/'\"]+/)+")
+_FIRST_FOLDER = Path.cwd()
+
+
+def source_files(kernels: Mapping[Path, bytes]) -> dict[str, str]:
+    """A digest of each of these, and of each module that was imported from below the notebook."""
+    libraries = (Path(sys.prefix), Path(kernellab.__file__).parent)
+    named = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
+    modules = {
+        path: path.read_bytes()
+        for path in (Path(file) for file in named if isinstance(file, str))
+        if path.is_relative_to(_FIRST_FOLDER)
+        and not any(map(path.is_relative_to, libraries))
+        and path.is_file()
+    }
+    contents = modules | dict(kernels)
+    return {_from_here(path): hashlib.sha256(each).hexdigest() for path, each in contents.items()}
+
+
+def _from_here(path: Path) -> str:
+    """Without the user's name."""
+    if path.is_relative_to(Path.home()) and not _FIRST_FOLDER.is_relative_to(Path.home()):
+        return str("~" / path.relative_to(Path.home()))
+    return os.path.relpath(path, _FIRST_FOLDER)
 
 
 def versions() -> dict[str, str]:

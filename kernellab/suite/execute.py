@@ -69,7 +69,9 @@ def execute(
         error = error or f"its page could not be written: {failure}"
     except ValueError:  # papermill writes in place, so a full disk leaves part of a notebook.
         (out / folder.NOTEBOOK_FILE).unlink()
-    task.record(error, seconds=round(time.monotonic() - start, 1))
+    results = (folder.EXPERIMENT_FILE, "results.csv", "claims.csv", "samples.csv")
+    files = [name for name in results if (out / name).exists()]
+    task.record(error, seconds=round(time.monotonic() - start, 1), files=files)
 
 
 def _papermill(

@@ -46,7 +46,11 @@ def unfinished(runs: Mapping[Path, Sequence[Job]], timeout: int) -> list[Task]:
         for run_folder, jobs in runs.items()
         for job in jobs
     )
-    return [task for task in tasks if not resume.is_finished(task.out, task.fingerprint)]
+    return [
+        task
+        for task in tasks
+        if not resume.is_finished(task.out, task.fingerprint, task.job.notebook.path.parent)
+    ]
 
 
 def clear(tasks: Sequence[Task]) -> None:

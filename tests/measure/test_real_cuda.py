@@ -34,7 +34,8 @@ REVERSE = {
       extern __shared__ float tile[];
       tile[threadIdx.x] = x[blockIdx.x * blockDim.x + threadIdx.x];
       __syncthreads();
-      out[(gridDim.x - 1 - blockIdx.x) * blockDim.x + threadIdx.x] = tile[blockDim.x - 1 - threadIdx.x];
+      out += (gridDim.x - 1 - blockIdx.x) * blockDim.x;
+      out[threadIdx.x] = tile[blockDim.x - 1 - threadIdx.x];
     }""",
     "OpenCL": """kernel void reverse(global const float* x, local float* tile, global float* out) {
       int t = get_local_id(0), size = get_local_size(0);

@@ -25,7 +25,7 @@ def _digest(parts: Iterable[bytes]) -> str:
 
 
 def _contents(paths: Iterable[Path], suffixes: set[str]) -> dict[Path, bytes]:
-    files = (path for path in sorted(paths) if path.suffix in suffixes and os.path.isfile(path))
+    files = (path for path in sorted(paths) if path.suffix in suffixes and path.is_file())
     return {path: path.read_bytes() for path in files}
 
 
@@ -75,7 +75,7 @@ def is_finished(out: Path, now: Mapping[str, str], home: Path) -> bool:
         raise UsageError(str(error)) from None
     if "fingerprint" not in execution:
         raise UsageError(
-            f"{out} was not made by `kernellab run`, so it cannot be resumed; move it out of the run"
+            f"{out} was not made by `kernellab run`, so it cannot be resumed; move it away"
         )
     try:
         read = folder.read_experiment(out).record.get("source_files", {})

@@ -19,9 +19,11 @@ __all__ = [
     "relu",
     "sigmoid",
     "split",
+    "stack",
     "to_numpy",
     "tune",
     "tuning",
+    "unstack",
 ]
 
 # Loaded on first use, so that importing kernellab costs nothing and needs no runtime.
@@ -40,17 +42,19 @@ _HOMES = {
     "relu": "kernels.elementwise.public",
     "sigmoid": "kernels.elementwise.public",
     "split": "kernels.concat.public",
-    "to_numpy": "devices.operands",
+    "stack": "kernels.concat.public",
+    "to_numpy": "arrays.kinds",
     "tune": "measure.tune",
     "tuning": "measure.tuning",
+    "unstack": "kernels.concat.public",
 }
 
 if TYPE_CHECKING:
+    from kernellab.arrays.kinds import to_numpy
     from kernellab.devices.discovery import device
     from kernellab.devices.errors import Unavailable
-    from kernellab.devices.operands import to_numpy
     from kernellab.experiment.handle import Experiment
-    from kernellab.kernels.concat.public import concat, split
+    from kernellab.kernels.concat.public import concat, split, stack, unstack
     from kernellab.kernels.conv.public import conv2d
     from kernellab.kernels.elementwise.public import fma, fuse, relu, sigmoid
     from kernellab.kernels.gemm.public import matmul

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,18 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from kernellab.devices import edits
 from kernellab.devices.errors import Unavailable
 from kernellab.devices.parameters import Parameter
 from kernellab.devices.resources import Resources
 from kernellab.devices.source import Source, define_texts, load
-from kernellab.devices.tensor_map import Windows
-from kernellab.devices.view import Shape, View, dense_strides, order_of
+from kernellab.devices.steps import Argument, Number, Place, Run, Step, recorded_by, recorder
+from kernellab.devices.view import Shape, View, as_plain_array, dense_strides, order_of
 
 PROBES = Path(__file__).with_name("probes.cl")
 SPARE_BYTES = 64 << 20
 """What a pool may keep between cases. Cases of many sizes would otherwise fill it."""
-BoundLaunch = Callable[[int, Sequence[int], Sequence[np.generic]], None]
-"""Takes a stream, the arrays' addresses and the numbers. The device must be current."""
+OTHER_POOLS: list[Callable[[], None]] = []
+"""Each has another library give back the GPU memory that it keeps for reuse."""
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,13 @@ class Kernel(ABC):
         self._resources: dict[int, Resources] = {}
 
     def __call__(self, groups: int, threads: int, *args: Any) -> None:
+        self._admit_grid(groups, threads)
+        self._launch(groups, threads, args)
+
+    def _admit_grid(self, groups: int, threads: int) -> None:
         if not 0 < groups < 2**31:
             raise ValueError(f"{self.name} cannot be launched with {groups} work-groups")
         self._admit(threads)
-        self._launch(groups, threads, args)
 
     def _admit(self, threads: int) -> None:
         if threads > self.max_threads:
@@ -86,11 +90,18 @@ class Kernel(ABC):
     def over(self, items: Shape, local: Shape | None, *args: Any) -> None:
         """Launch at least these work-items. With no local size, OpenCL's driver groups them."""
 
-    def bound(
-        self, groups: int, threads: int, arrays: int, numbers: int, rest: Sequence[np.generic]
-    ) -> BoundLaunch:
-        """For parameters that are this many arrays, then this many numbers, then always `rest`."""
-        raise Unavailable("a launch by address needs CUDA")
+    def launch(self, groups: int, threads: int, *arguments: Argument) -> None:
+        """As a call, but on views, so that a prepared call can make it again on others."""
+        self.device.perform(self.step(groups, threads, arguments))
+
+    def step(self, groups: int, threads: int, arguments: Sequence[Argument]) -> Step:
+        self._admit_grid(groups, threads)
+        return Step(*self._bind(groups, threads, arguments), (self, threads))
+
+    def _bind(
+        self, groups: int, threads: int, arguments: Sequence[Argument]
+    ) -> tuple[Sequence[View | Number], Run]:
+        raise NotImplementedError
 
     def reserve_shared(self, nbytes: int) -> None:
         """Launch it from now on with this much dynamic shared memory."""
@@ -170,19 +181,26 @@ class Device(ABC):
 
     def asarray(self, host: ArrayLike) -> Any:
         """Copy a host array to the device, keeping its memory order."""
-        return self.array(self.put(np.asarray(host)))
+        return self.array(self.put(as_plain_array(host)))
 
     def empty(self, shape: Shape, dtype: DTypeLike, order: Shape | None = None) -> View:
         dtype = np.dtype(dtype)
-        memory, offset = self._allocate(math.prod(shape) * dtype.itemsize)
-        return View(memory, offset, shape, dense_strides(shape, dtype.itemsize, order), dtype)
+        nbytes, strides = (
+            math.prod(shape) * dtype.itemsize,
+            dense_strides(shape, dtype.itemsize, order),
+        )
+        if recording := recorder.get():
+            memory, offset, slot = recording.temporary(nbytes)
+            return View(memory, offset, shape, strides, dtype, slot)
+        return View(*self.allocate(nbytes), shape, strides, dtype)
 
     def put(self, host: NDArray[Any]) -> View:
         if host.dtype.hasobject:
             raise TypeError("an array of Python objects cannot go to a device")
         order = order_of(host)
         dense = np.asarray(host.transpose(order), host.dtype.newbyteorder("="), order="C")
-        view = self.empty(host.shape, dense.dtype, order)
+        with recorded_by(None):  # A prepared call would not fill it again.
+            view = self.empty(host.shape, dense.dtype, order)
         if view.nbytes:
             self._write(view, dense.reshape(-1).view(np.uint8))
         return view
@@ -253,7 +271,15 @@ class Device(ABC):
         """Give back what the memory pools keep for reuse, if that is more than this many bytes."""
 
     @abstractmethod
-    def _allocate(self, nbytes: int) -> tuple[Any, int]: ...
+    def allocate(self, nbytes: int) -> tuple[Any, int]:
+        """A View's memory and offset."""
+
+    @abstractmethod
+    def place(self, memory: Any, offset: int) -> Place: ...
+
+    @abstractmethod
+    def locate(self, place: Place) -> tuple[Any, int]:
+        """Which address space a place is in, and where."""
 
     @abstractmethod
     def _write(self, target: View, raw: NDArray[np.uint8]) -> None: ...
@@ -261,27 +287,26 @@ class Device(ABC):
     @abstractmethod
     def _read(self, source: View, raw: NDArray[np.uint8]) -> None: ...
 
-    @abstractmethod
     def _root(self, view: View) -> tuple[Any, int]:
-        """Which address space a view lies in, and where its offsets start there."""
+        return self.locate(self.place(view.memory, 0))
 
     # Kernels
 
     def kernel(self, path: Path, name: str, **defines: int | str) -> Kernel:
         """Of the file as it is now."""
-        source = load(path)
-        key = (source.digest, name, define_texts(defines))
-        return self._kernels.get(key) or self.kept_kernel(
-            key, lambda: source.with_defines(defines), name
-        )
+        return self.kept_kernel(load(path), name, defines)
 
-    def kept_kernel(self, key: Hashable, source: Callable[[], Source], name: str) -> Kernel:
-        """Compiled once for each key."""
+    def kept_kernel(self, source: Source, name: str, defines: Mapping[str, int | str]) -> Kernel:
+        """Compiled once."""
+        key = (source.digest, name, define_texts(defines))
 
         def build() -> Kernel:
-            self._kernels[key] = self.compile(source(), name)
+            self._kernels[key] = self.compile(source.with_defines(defines), name)
             return self._kernels[key]
 
+        for path, stamp in source.headers.stamps.items():
+            if stamp:
+                edits.compiled_files.stamps.setdefault(path, stamp)
         if key in self._kernels:
             return self._kernels[key]
         if self.before_compile:
@@ -299,9 +324,11 @@ class Device(ABC):
                 outer += self.launch_log
             self.launch_log = outer
 
-    def log_library_call(self, name: str) -> None:
+    def log_library_call(self, name: str) -> tuple[Kernel, int]:
+        logged = LibraryCall(self, name, 0), 0
         if self.launch_log is not None:
-            self.launch_log.append((LibraryCall(self, name, 0), 0))
+            self.launch_log.append(logged)
+        return logged
 
     def image(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
         """A kernel argument: a (depth, height, width) image, with four floats to a pixel."""
@@ -310,9 +337,22 @@ class Device(ABC):
     def fill_image(self, image: Any, pixels: View) -> None:
         raise Unavailable(f"{self.name} has no OpenCL images")
 
-    def tensor_map(self, view: View, box: Shape | Windows) -> bytes:
-        """Describe a view to the copy engine, which moves it in boxes of this shape."""
-        raise Unavailable("tensor maps need CUDA")
+    def perform(self, step: Step) -> None:
+        values = [
+            each.value if isinstance(each, Number) else self.place(each.memory, each.offset)
+            for each in step.inputs
+        ]
+        with self.activate():
+            step.run(self.stream(), values)
+        if recording := recorder.get():
+            recording.add(step)
+
+    def stream(self) -> int:
+        """The handle of the one that work goes to, where there can be several."""
+        return 0
+
+    def on_stream(self, handle: int) -> AbstractContextManager[Any]:
+        return contextlib.nullcontext()
 
     @abstractmethod
     def compile(self, source: Source, name: str) -> Kernel: ...

@@ -3,11 +3,9 @@
 import contextlib
 import functools
 import math
-import struct
-import sys
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from types import SimpleNamespace
 from typing import Any
 
 import cupy
@@ -16,13 +14,14 @@ from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
 from kernellab._arithmetic import ceil_div
-from kernellab.devices import cuda_signature, nvrtc, tensor_map
-from kernellab.devices.base import BoundLaunch, Device, Info, Inspected, Kernel
+from kernellab.devices import cuda_signature, nvrtc
+from kernellab.devices.base import OTHER_POOLS, Device, Info, Inspected, Kernel
 from kernellab.devices.cache import Binary
+from kernellab.devices.cuda_launch import Block
 from kernellab.devices.resources import Resources, ptx_body
 from kernellab.devices.sensors import driver_version
 from kernellab.devices.source import Source
-from kernellab.devices.tensor_map import Windows
+from kernellab.devices.steps import Argument, Number, Place, Run
 from kernellab.devices.view import Shape, View, byte_view
 
 _ALREADY_CURRENT = contextlib.nullcontext()
@@ -36,6 +35,13 @@ def device_count() -> int:
 @functools.cache
 def open_device(index: int) -> "CudaDevice":
     return CudaDevice(index)
+
+
+@functools.lru_cache(maxsize=256)
+def _as_cupy_stream(index: int, handle: int) -> Any:
+    if not handle:
+        return cupy.cuda.Stream.null
+    return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
 
 
 class CudaKernel(Kernel):
@@ -72,36 +78,13 @@ class CudaKernel(Kernel):
         with self.device.activate():
             self._function(tuple(map(ceil_div, items, local)), local, args, self._dynamic_bytes)
 
-    def bound(
-        self, groups: int, threads: int, arrays: int, numbers: int, rest: Sequence[np.generic]
-    ) -> BoundLaunch:
-        # Each parameter has eight bytes here, and the driver is given their addresses.
-        first_rest = 2 * arrays + numbers
-        words = np.zeros(first_rest + len(rest), np.uint64)
-        table = words.ctypes.data + 8 * np.arange(len(words), dtype=np.uint64)
-        table_address, room, in_use = table.ctypes.data, words.data.cast("B"), threading.Lock()
-        pack_addresses = struct.Struct("Q8x" * arrays).pack_into
-        device, function, shared = self.device, self._function.ptr, self._dynamic_bytes
-
-        def put(first: int, scalars: Sequence[np.generic]) -> None:
-            for slot, scalar in enumerate(scalars, start=first):
-                room[8 * slot : 8 * slot + scalar.itemsize] = scalar.tobytes()
-
-        def launch(
-            stream: int, addresses: Sequence[int], scalars: Sequence[np.generic], keep: Any = table
-        ) -> None:
-            if device.launch_log is not None:
-                device.launch_log.append((self, threads))
-            with in_use:
-                pack_addresses(room, 0, *addresses)
-                if scalars:
-                    put(2 * arrays, scalars)
-                driver.launchKernel(
-                    function, groups, 1, 1, threads, 1, 1, shared, stream, table_address, 0
-                )
-
-        put(first_rest, rest)
-        return launch
+    def _bind(
+        self, groups: int, threads: int, arguments: Sequence[Argument]
+    ) -> tuple[Sequence[View | Number], Run]:
+        block = Block(arguments)
+        block.check(self.name, self._ptx or "")
+        shape = self._function.ptr, groups, threads, self._dynamic_bytes
+        return block.inputs, block.launcher(driver.launchKernel, *shape)
 
     def _read_resources(self, threads: int) -> Resources:
         with self.device.activate():
@@ -203,16 +186,20 @@ class CudaDevice(Device):
             yield guards
 
     def _memory_pointer(self, view: View) -> Any:
-        return cupy.cuda.MemoryPointer(view.memory, view.offset - view.memory.ptr)
+        memory = view.memory
+        if not isinstance(memory, cupy.cuda.BaseMemory):  # Another library's.
+            low, high = view.extent()
+            memory = cupy.cuda.UnownedMemory(low, high - low, memory, self.index)
+        return cupy.cuda.MemoryPointer(memory, view.offset - memory.ptr)
 
     def release_spare_memory(self, beyond: int) -> None:
         with self.activate():
             if (pool := cupy.get_default_memory_pool()).free_bytes() > beyond:
                 pool.free_all_blocks()
-                if torch := sys.modules.get("torch"):
-                    torch.cuda.empty_cache()
+                for release in OTHER_POOLS:
+                    release()
 
-    def _allocate(self, nbytes: int) -> tuple[Any, int]:
+    def allocate(self, nbytes: int) -> tuple[Any, int]:
         with self.activate():
             pointer = cupy.cuda.alloc(nbytes)
         return pointer.mem, pointer.ptr
@@ -235,11 +222,21 @@ class CudaDevice(Device):
         with self.activate():
             cupy.cuda.get_current_stream().synchronize()
 
-    def _root(self, view: View) -> tuple[Any, int]:
-        return None, 0
+    def place(self, memory: Any, offset: int) -> Place:
+        return offset
 
-    def tensor_map(self, view: View, box: Shape | Windows) -> bytes:
-        return tensor_map.encode(view.offset, view.shape, view.strides, box)
+    def locate(self, place: Place) -> tuple[Any, int]:
+        return None, place
+
+    def stream(self) -> int:
+        return cupy.cuda.get_current_stream(self.index).ptr  # type: ignore[no-any-return]
+
+    @contextlib.contextmanager
+    def on_stream(self, handle: int) -> Iterator[None]:
+        with self.activate():
+            is_there = handle == self.stream()
+            with _ALREADY_CURRENT if is_there else _as_cupy_stream(self.index, handle):
+                yield
 
     def compile(self, source: Source, name: str) -> Kernel:
         binary = nvrtc.compile_cubin(source, self.architecture)

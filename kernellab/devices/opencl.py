@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import json
-import math
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -23,18 +22,14 @@ from kernellab.devices.errors import CompileError, NoSuchKernel, Unavailable
 from kernellab.devices.icd import all_runtimes_visible
 from kernellab.devices.opencl_build import build_program
 from kernellab.devices.opencl_info import is_intels_cpu_runtime, read_info
+from kernellab.devices.opencl_kernel import OpenCLKernel
 from kernellab.devices.opencl_signature import parameters_of
-from kernellab.devices.resources import Resources, from_ptxas_log, ptx_body
 from kernellab.devices.source import Source
+from kernellab.devices.steps import Place
 from kernellab.devices.view import Shape, View, byte_view
 
 # Up to here an upload takes a private copy, and so need not wait for the queue.
 _UNBLOCKED_UPLOAD_BYTES = 1 << 16
-_REFUSED_GROUP = (
-    cl.status_code.INVALID_WORK_GROUP_SIZE,
-    cl.status_code.INVALID_WORK_ITEM_SIZE,
-    cl.status_code.OUT_OF_RESOURCES,
-)
 # Intel's CPU runtime now and then crashes or hangs if a process has two builds under way.
 _ONE_BUILD_AT_A_TIME = threading.Lock()
 _devices_by_queue: dict[int, "OpenCLDevice"] = {}
@@ -74,74 +69,8 @@ def open_device(index: int) -> "OpenCLDevice":
 def device_of_queue(queue: Any) -> "OpenCLDevice":
     """Arrays made on a user's own queue are served on that queue."""
     if queue.int_ptr not in _devices_by_queue:
-        _devices_by_queue[queue.int_ptr] = OpenCLDevice(queue)
+        _devices_by_queue.setdefault(queue.int_ptr, OpenCLDevice(queue))
     return _devices_by_queue[queue.int_ptr]
-
-
-class OpenCLKernel(Kernel):
-    device: "OpenCLDevice"
-
-    def __init__(
-        self, device: "OpenCLDevice", kernel: Any, binary: Binary, is_shared: bool = False
-    ) -> None:
-        self._is_shared = is_shared  # With its owner, who may set its arguments too.
-        self._kernel, self._binary = kernel, binary
-        self._arguments_in_use = threading.Lock()
-        self._scalars: dict[int, bytes | None] = {}
-        self.device = device
-        # NVIDIA answers 256 for every kernel, and says at launch if more is too many.
-        limit = device.info.max_threads if self._binary.assembly else self._fact("WORK_GROUP_SIZE")
-        super().__init__(device, kernel.function_name, limit)
-
-    def _fact(self, name: str) -> int:
-        fact = getattr(cl.kernel_work_group_info, name)
-        return int(self._kernel.get_work_group_info(fact, self.device.queue.device))
-
-    def local_memory(self, nbytes: int, count: int) -> Any:
-        self._admit_shared(nbytes * count + self._static_bytes)
-        return cl.LocalMemory(max(nbytes, 1))  # OpenCL refuses none at all.
-
-    @functools.cached_property
-    def _static_bytes(self) -> int:
-        return self._fact("LOCAL_MEM_SIZE")  # Before any argument adds to it.
-
-    def over(self, items: Shape, local: Shape | None, *args: Any) -> None:
-        threads = math.prod(local or ())
-        self._admit(threads)
-        if local:
-            items = tuple(ceil_div(n, size) * size for n, size in zip(items, local, strict=True))
-        self._enqueue(items, local, args)
-
-    def _launch(self, groups: int, threads: int, args: tuple[Any, ...]) -> None:
-        self._enqueue((groups * threads,), (threads,), args)
-
-    def _enqueue(self, items: Shape, local: Shape | None, args: tuple[Any, ...]) -> None:
-        with self._arguments_in_use:
-            for position, argument in enumerate(args):
-                # A kernel keeps its arguments, and PyOpenCL takes some 10 µs to set a scalar.
-                bits = argument.tobytes() if isinstance(argument, np.generic) else None
-                if bits is None or self._is_shared or bits != self._scalars.get(position):
-                    self._kernel.set_arg(position, argument)
-                    self._scalars[position] = bits
-            try:
-                cl.enqueue_nd_range_kernel(self.device.queue, self._kernel, items, local)
-            except cl.Error as error:
-                if error.code not in _REFUSED_GROUP:
-                    raise
-                size = " × ".join(map(str, local or ["its own choice"]))
-                raise Unavailable(
-                    f"{self.device.name} refuses a work-group of {size} for {self.name}: {error}"
-                ) from None
-
-    def _read_resources(self, threads: int) -> Resources:
-        if self._binary.assembly:
-            return from_ptxas_log(self._binary.log, self.name)
-        # A CPU runtime's figure for private memory is a stack size, or a constant.
-        private = None if self.device.info.is_cpu else self._fact("PRIVATE_MEM_SIZE")
-        return Resources(local_bytes=private, shared_bytes=self._fact("LOCAL_MEM_SIZE"))
-
-    def assembly(self) -> str | None:
-        return ptx_body(self._binary.assembly, self.name)
 
 
 class OpenCLDevice(Device):
@@ -163,6 +92,7 @@ class OpenCLDevice(Device):
         self._pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))
         self._allocator = self._pool
         self._uploads: deque[Any] = deque()
+        self._uploads_in_use = threading.Lock()
 
     def window(self, view: View) -> View:
         # Array.data refuses a view with an offset, so the offset goes into a sub-buffer.
@@ -275,30 +205,33 @@ class OpenCLDevice(Device):
             self.synchronize()
             self._pool.free_held()
 
-    def _allocate(self, nbytes: int) -> tuple[Any, int]:
+    def allocate(self, nbytes: int) -> tuple[Any, int]:
         return (self._allocate_buffer(nbytes) if nbytes else None), 0
 
     def _write(self, target: View, raw: NDArray[np.uint8]) -> None:
         if raw.nbytes > _UNBLOCKED_UPLOAD_BYTES:
             cl.enqueue_copy(self.queue, target.memory, raw, dst_offset=target.offset)
             return
-        # Dropping the event of an unfinished upload would wait for it.
-        while self._uploads and _is_complete(self._uploads[0]):
-            self._uploads.popleft()
-        self._uploads.append(
-            cl.enqueue_copy(
-                self.queue, target.memory, raw.copy(), dst_offset=target.offset, is_blocking=False
-            )
+        upload = cl.enqueue_copy(
+            self.queue, target.memory, raw.copy(), dst_offset=target.offset, is_blocking=False
         )
+        with self._uploads_in_use:  # Dropping the event of an unfinished upload would wait for it.
+            while self._uploads and _is_complete(self._uploads[0]):
+                self._uploads.popleft()
+            self._uploads.append(upload)
 
     def _read(self, source: View, raw: NDArray[np.uint8]) -> None:
         cl.enqueue_copy(self.queue, raw, source.memory, src_offset=source.offset)
 
-    def _root(self, view: View) -> tuple[Any, int]:
-        parent = view.memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
+    def place(self, memory: Any, offset: int) -> Place:
+        return memory, offset
+
+    def locate(self, place: Place) -> tuple[Any, int]:
+        buffer, offset = place
+        parent = buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
         if parent is None:
-            return view.memory.int_ptr, 0
-        return parent.int_ptr, view.memory.get_info(cl.mem_info.OFFSET)
+            return buffer.int_ptr, offset
+        return parent.int_ptr, buffer.get_info(cl.mem_info.OFFSET) + offset
 
     def image(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
         if not self.info.has_images:

@@ -48,7 +48,7 @@ class Source:
         return replace(self, text=lines + self.text, headers=headers)
 
     def followed_by(self, text: str) -> "Source":
-        return replace(self, text=f"{self.text}\n\n{text}")
+        return replace(self, text=f"{self.text}\n\n{text}") if text else self
 
     @functools.cached_property
     def digest(self) -> str:

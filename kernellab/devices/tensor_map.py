@@ -1,15 +1,15 @@
-"""Tensor maps: how Hopper's copy engine is told about an array."""
+"""Tensor maps: how Hopper's copy engine (TMA) is told about an array."""
 
 import ctypes
 import functools
+import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from kernellab.devices.view import Shape
+from kernellab.devices.steps import Mapped
+from kernellab.devices.view import Shape, View
 
-_SIZE, _ALIGNMENT, _LINE = 128, 64, 128
-_UNSIGNED_TYPES = {1: 0, 2: 1, 4: 2}  # The engine moves bits, so only the size matters.
-_NO_INTERLEAVE, _SWIZZLE_128_BYTES, _PROMOTE_128_BYTES, _FILL_WITH_ZEROS = 0, 3, 2, 0
+_SIZE, _LINE = 128, 128
 
 
 class Windows(NamedTuple):
@@ -23,42 +23,47 @@ class Windows(NamedTuple):
     pixels: int
 
 
-@functools.cache
-def _driver() -> Any:
-    # Not through cuda.bindings, whose start-up asks the driver for every entry point that it knows
-    # of: compute-sanitizer counts those that are missing as errors.
-    return ctypes.CDLL("libcuda.so.1")
-
-
-@functools.lru_cache(maxsize=1024)
-def encode(address: int, shape: Shape, strides: Shape, box: Shape | Windows) -> bytes:
+def mapped(view: View, box: Shape | Windows) -> Mapped:
     """The last axis is contiguous, and a box's lines are 128 bytes, swizzled."""
-    rank = len(shape)
+    from cuda.bindings import driver
 
-    def fastest_first(kind: Any, values: Sequence[int]) -> Any:
-        return (kind * len(values))(*reversed(values))
+    def fastest_first(kind: Any, values: Sequence[int]) -> list[Any]:
+        return [kind(value) for value in reversed(values)]
 
+    shape, strides = view.shape, view.strides
     steps: Shape
+    extent: list[Any]
     if isinstance(box, Windows):
-        function, steps = _driver().cuTensorMapEncodeIm2col, (1, *box.stride, 1)
-        corners = [fastest_first(ctypes.c_int, corner) for corner in (box.first, box.last)]
+        encode, steps = driver.cuTensorMapEncodeIm2col, (1, *box.stride, 1)
+        corners = [fastest_first(int, corner) for corner in (box.first, box.last)]
         extent = [*corners, _LINE // strides[-1], box.pixels]
     else:
-        function, steps = _driver().cuTensorMapEncodeTiled, (1,) * rank
-        extent = [fastest_first(ctypes.c_uint32, box)]
-    room = ctypes.create_string_buffer(_SIZE + _ALIGNMENT)
-    start = -ctypes.addressof(room) % _ALIGNMENT
-    status = function(
-        ctypes.byref(room, start),
-        _UNSIGNED_TYPES[strides[-1]],
-        rank,
-        ctypes.c_void_p(address),
-        fastest_first(ctypes.c_uint64, shape),
-        fastest_first(ctypes.c_uint64, strides[:-1]),
+        encode, steps = driver.cuTensorMapEncodeTiled, (1,) * len(shape)
+        extent = [fastest_first(driver.cuuint32_t, box)]
+    status, encoded = encode(
+        # The engine moves bits, so only the size matters.
+        driver.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * strides[-1]}"],
+        len(shape),
+        view.offset,
+        fastest_first(driver.cuuint64_t, shape),
+        fastest_first(driver.cuuint64_t, strides[:-1]),
         *extent,
-        fastest_first(ctypes.c_uint32, steps),
-        *(_NO_INTERLEAVE, _SWIZZLE_128_BYTES, _PROMOTE_128_BYTES, _FILL_WITH_ZEROS),
+        fastest_first(driver.cuuint32_t, steps),
+        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,  # Zeros.
     )
     if status:
-        raise RuntimeError(f"no tensor map for shape {shape}, strides {strides}: error {status}")
-    return room.raw[start : start + _SIZE]
+        raise RuntimeError(f"no tensor map for shape {shape}, strides {strides}: {status.name}")
+    in_use = threading.Lock()
+
+    @functools.lru_cache(maxsize=64)  # A model's layers take turns at the same few addresses.
+    def at(address: int) -> bytes:
+        with in_use:
+            (status,) = driver.cuTensorMapReplaceAddress(encoded, address)
+            if status:
+                raise RuntimeError(f"no tensor map at {address:#x}: {status.name}")
+            return ctypes.string_at(encoded.getPtr(), _SIZE)
+
+    return Mapped(view, at)

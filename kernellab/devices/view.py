@@ -18,6 +18,8 @@ class View(NamedTuple):
     shape: Shape
     strides: Shape
     dtype: np.dtype[Any]
+    slot: int | None = None
+    """While a call is recorded: which of its arrays this is a view of."""
 
     @property
     def nbytes(self) -> int:
@@ -45,6 +47,13 @@ def _reach(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
         return 0, 0
     steps = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
     return sum(min(step, 0) for step in steps), sum(max(step, 0) for step in steps) + itemsize
+
+
+def as_plain_array(host: Any) -> np.ndarray[Any, Any]:
+    parts = host if isinstance(host, list | tuple) else [host]
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, parts))):
+        raise TypeError("a masked array would lose its mask")
+    return np.asarray(host)
 
 
 def byte_view(memory: Any, offset: int, nbytes: int) -> View:

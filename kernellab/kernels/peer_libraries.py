@@ -42,20 +42,14 @@ def torch_peer(device: Device, make: Callable[[Any], Call]) -> Variant:
     import torch
 
     if device.info.is_cpu:
-        return Variant(make(torch), host=True, convert=_as_tensor)
+        from kernellab.arrays.torch_tensors import LIBRARY
+
+        return Variant(make(torch), host=True, convert=LIBRARY.from_numpy)
     if not device.id.startswith("cuda"):
         return unavailable("PyTorch cannot use an OpenCL queue")
     if not torch.cuda.is_available():
         return unavailable("this PyTorch cannot use CUDA")
     return Variant(make(torch), convert=torch.from_dlpack)
-
-
-def _as_tensor(host: Any) -> Any:
-    import torch
-
-    if host.dtype.name == "bfloat16":  # from_numpy does not know it.
-        return torch.from_numpy(host.view("i2")).view(torch.bfloat16)
-    return torch.from_numpy(host)
 
 
 def compiled_peer(

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kernellab.arrays.kinds import device_of, is_array, library_of, to_numpy, view_of
 from kernellab.devices.base import Device, Kernel
-from kernellab.devices.operands import device_of, is_array, kind_of, to_numpy, view_of
 from kernellab.devices.view import View, byte_view
 from kernellab.measure.closeness import Closeness, epsilon_of, has_nan, judge
 from kernellab.measure.expected import Expected
@@ -161,10 +161,9 @@ class Checker:
         convert = variant.convert
         if convert:
             args = map_arrays(convert, args)
-        elif not variant.host and any(kind_of(a) == "PyTorch" for _, a in arrays_in(args, "")):
-            import torch
-
-            convert = torch.from_dlpack
+        elif not variant.host:
+            libraries = (library_of(array) for _, array in arrays_in(args, ""))
+            convert = next((each.adopt for each in libraries if each.adopt), None)
         if not arrays:
             return functools.partial(variant.call, *args)
         out = map_arrays(convert, tuple(arrays)) if convert else tuple(arrays)
@@ -277,7 +276,7 @@ class Checker:
         for number, result in enumerate(results):
             if device_of(result) is self._device:
                 view, expected = view_of(self._device, result), self._expected[number].on_device
-                if view[2:] == expected[2:] and view.dtype == self._dtypes[number]:
+                if view[2:5] == expected[2:] and view.dtype == self._dtypes[number]:
                     comparable[number] = view, expected
         differ = dict(
             zip(comparable, which_differ(self._device, [*comparable.values()]), strict=True)
@@ -298,7 +297,7 @@ class Checker:
             return None
         view, expected = view_of(self._device, result), self._expected[number]
         dtype = self._dtypes[number]
-        if view[2:] != (expected.shape, expected.strides(dtype), dtype) or not view.nbytes:
+        if view[2:5] != (expected.shape, expected.strides(dtype), dtype) or not view.nbytes:
             return None
         limits = expected.limits(self._tolerance, dtype)
         return largest_error(self._device, view, expected.on_device, *limits)

@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
+from kernellab.arrays.kinds import device_of
 from kernellab.devices import discovery
 from kernellab.devices.base import SPARE_BYTES, Device
 from kernellab.devices.errors import Unavailable
-from kernellab.devices.operands import device_of
 from kernellab.measure.ceilings import fma_flops_per_us
 from kernellab.measure.check import Checker, WrongResult, WrongValues
 from kernellab.measure.closeness import Tolerance

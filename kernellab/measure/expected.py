@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kernellab.arrays.kinds import device_of, library_of, to_numpy
 from kernellab.devices.base import Device
-from kernellab.devices.operands import device_of, kind_of, to_numpy
 from kernellab.devices.view import View, dense_strides, order_of
 from kernellab.measure.closeness import Tolerance, has_nan, resolved
 
@@ -53,7 +53,7 @@ class Expected:
 
 
 def _dense_view(device: Device, answer: Any) -> View | None:
-    if kind_of(answer) == "PyTorch" or device_of(answer) is not device:
+    if library_of(answer).adopt or device_of(answer) is not device:
         return None
     view = device.view(answer)
     is_dense = view.strides == dense_strides(view.shape, view.dtype.itemsize, order_of(view))

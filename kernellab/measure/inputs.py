@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from kernellab.arrays.kinds import device_of, is_array, library_of, to_numpy, view_of
 from kernellab.devices.base import Device
-from kernellab.devices.operands import device_of, is_array, kind_of, to_numpy, view_of
 from kernellab.devices.view import View
 from kernellab.measure.tools import which_differ
 
@@ -43,24 +43,7 @@ def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
 
 def copy_of(array: Any) -> Any:
     """With the same strides and alignment."""
-    device, is_tensor = device_of(array), kind_of(array) == "PyTorch"
-    if is_tensor:
-        whole = array.untyped_storage().clone()
-        return (
-            array.detach()
-            .new_empty(0)
-            .set_(whole, array.storage_offset(), array.shape, array.stride())
-        )
-    if device is None:
-        return array.copy(order="K")
-    view = view_of(device, array)
-    if not view.nbytes:
-        return array
-    span, skipped = view.span(), view.extent()[0] % 16
-    room = device.empty((skipped + span.nbytes,), np.uint8)
-    device.copy(span._replace(memory=room.memory, offset=room.offset + skipped), span)
-    first = room.offset + skipped + view.offset - span.offset
-    return device.array(view._replace(memory=room.memory, offset=first))
+    return library_of(array).copy_of(array)
 
 
 class Inputs:
@@ -81,7 +64,7 @@ class Inputs:
         for name, array in arrays_in(args, "args"):
             home = device_of(array)
             if home is None:
-                host = array.detach().numpy() if kind_of(array) == "PyTorch" else array
+                host = array if isinstance(array, np.ndarray) else to_numpy(array)
                 self._on_host[name] = host, uploaded[name] if name in uploaded else host.copy("K")
             elif home is not device:
                 raise ValueError(f"{name} is not on {device.id}, where the comparison runs")

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from kernellab.arrays.kinds import is_array, view_of
 from kernellab.devices.base import Device, Inspected
-from kernellab.devices.operands import is_array, view_of
 from kernellab.devices.parameters import Parameter
 
 

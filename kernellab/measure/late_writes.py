@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from kernellab.arrays.kinds import device_of
 from kernellab.devices.base import Device
-from kernellab.devices.operands import device_of
 from kernellab.devices.view import View, byte_view
 from kernellab.measure.inputs import arrays_in
 from kernellab.measure.timer import Work

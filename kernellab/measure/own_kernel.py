@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from kernellab.arrays.kinds import device_of, home_of, is_array, library_of
 from kernellab.devices import base
-from kernellab.devices.operands import Site, is_array, kind_of
 from kernellab.devices.view import Shape
 from kernellab.measure.kernel_arguments import argument, with_dynamic_shared
 from kernellab.measure.own_source import OwnSource, is_kernel, signature
@@ -67,7 +67,7 @@ class Kernel:
         outs = () if out is None else tuple(out) if isinstance(out, tuple | list) else (out,)
         given = [*args, *outs]
         arrays = [value for value in given if is_array(value)]
-        if not arrays or any(kind_of(array) == "NumPy" for array in arrays):
+        if not arrays or not all(map(device_of, arrays)):
             raise TypeError("a kernel takes device arrays; make them with kl.device().asarray")
         shared = self._shared_bytes
         # A text that leaves this word undefined and has no other size takes it for a macro.
@@ -79,8 +79,9 @@ class Kernel:
             _evaluated(each, given, threads, defines) for each in (self._items, shared)
         )
         sizes, local = _shape(count if items is None else items), _shape(threads)
-        with Site(arrays, lambda place: f"array {place}") as site:
-            compiled = self._source.compiled(site.device, defines, math.prod(local))
+        library, device, _ = home_of(enumerate(arrays), lambda place: f"array {place}")
+        with device.on_stream(library.stream(device)()):
+            compiled = self._source.compiled(device, defines, math.prod(local))
             kernel, parameters = compiled.kernel, compiled.parameters
             given = with_dynamic_shared(compiled, given, shared)
             if len(parameters) == len(given) + 1 and parameters[-1].is_array is False:
@@ -91,11 +92,13 @@ class Kernel:
                 if shared is None and any(each.is_local for each in parameters):
                     hint = ". Give the size of its __local parameter as shared_bytes="
                 raise TypeError(f"{signature(kernel.name, parameters)} {gets}{hint}")
-            values = [argument(site.device, *pair) for pair in zip(parameters, given, strict=True)]
+            values = [argument(device, *pair) for pair in zip(parameters, given, strict=True)]
             if all(sizes):
                 kernel.over(
                     sizes + (1,) * (3 - len(sizes)), local + (1,) * (3 - len(local)), *values
                 )
+        for each in filter(is_array, outs):
+            library_of(each).note_written(each)
         return out
 
     def on(self, device: base.Device, **defines: Any) -> base.Kernel:

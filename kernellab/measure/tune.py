@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from kernellab.arrays.kinds import device_of, is_array, library_of, to_numpy, view_of
 from kernellab.devices import discovery
 from kernellab.devices.base import Device
-from kernellab.devices.operands import device_of, is_array, kind_of, to_numpy, view_of
 from kernellab.measure.check import Checked, Checker, WrongResult
 from kernellab.measure.closeness import Tolerance
 from kernellab.measure.compare import check_arguments, check_numbers
@@ -290,6 +290,6 @@ def _described(value: Any, callers: tuple[Any, ...] = ()) -> Any:
         return _code_of(value, callers) if _is_code(value) else type(value).__name__
     if (home := device_of(value)) is None:
         host = to_numpy(value)
-        return kind_of(value), host.shape, host.strides, str(host.dtype)
+        return library_of(value).name, host.shape, host.strides, str(host.dtype)
     view = view_of(home, value)
     return view.shape, view.strides, str(view.dtype), view.offset % 16

@@ -1,7 +1,7 @@
-"""`kl.concat` and `kl.split`."""
+"""`kl.concat`, `kl.split`, `kl.stack` and `kl.unstack`."""
 
-import functools
 import math
+import operator
 from collections.abc import Iterable, Mapping, Sequence, Set
 from numbers import Integral
 from typing import Any
@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from kernellab.arrays.kinds import is_array, to_numpy
 from kernellab.devices.base import Device
-from kernellab.devices.operands import Site, is_array, to_numpy
-from kernellab.devices.view import Shape, View, dense_strides, shared_order
+from kernellab.devices.view import Shape, View, shared_order
 from kernellab.kernels.concat.run import move, target_of
-from kernellab.kernels.output import Output
+from kernellab.kernels.copy import contiguous
+from kernellab.kernels.dispatch.operator import Operator
+from kernellab.kernels.dispatch.work import Result, Work
 
 
 def concat(arrays: Iterable[Any], axis: int | None = 0, *, out: Any = None) -> Any:
@@ -21,114 +23,177 @@ def concat(arrays: Iterable[Any], axis: int | None = 0, *, out: Any = None) -> A
 
     The result is the operands' kind of array, in their memory order if they share one.
     """
-    if getattr(arrays, "shape", None) == ():
-        raise TypeError("arrays must be a sequence of arrays, not a zero-dimensional array")
-    # A set has no order, and a dict would give its keys.
-    if isinstance(arrays, Set | Mapping) or not (hasattr(arrays, "__iter__") or is_array(arrays)):
-        raise TypeError(f"arrays must be a sequence of arrays, not {type(arrays).__name__}")
-    operands = list(arrays)
-    count = len(operands)
-    if not count:
-        raise ValueError("arrays is empty: concat needs at least one array")
-    if out is not None:
-        operands.append(out)
-
-    with Site(operands, lambda at: f"arrays[{at}]" if at < count else "out") as site:
-        device, pieces = site.device, site.views(count)
-        if axis is None:
-            pieces, axis = [_flattened(device, piece) for piece in pieces], 0
-        axis = _checked_axis(axis, pieces[0], "arrays[0]")
-        dtype = pieces[0].dtype
-        shape, order = _joined_layout(tuple([piece[2:] for piece in pieces]), axis)
-        output = Output(site, out, shape, dtype, order, lambda at: not device.overlaps(at, pieces))
-        _join(device, pieces, output.view, axis)
-        return output.finish()
+    axis = axis if axis is None or type(axis) is int else _whole(axis)
+    return _CONCAT(_listed(arrays), () if out is None else (out,), (axis,))
 
 
 def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     """Split an array as `numpy.split` does, but into C-contiguous copies."""
-    with Site([x], lambda _: "x") as site:
-        (joined,) = site.views(1)
-        axis = _checked_axis(axis, joined, "x")
-        before, after = joined.shape[:axis], joined.shape[axis + 1 :]
-        ranges = _ranges(indices_or_sections, joined.shape[axis])
-        pieces = [site.empty((*before, len(each), *after), joined.dtype) for each in ranges]
+    pieces: list[Any] = _SPLIT((x,), (), (_cuts(indices_or_sections), _whole(axis)))
+    return pieces
 
-        # Indices that step back make pieces overlap, so a new move starts there.
-        first = 0
+
+def stack(arrays: Iterable[Any], axis: int = 0, *, out: Any = None) -> Any:
+    """Join arrays of one shape and type along a new axis, as `numpy.stack` does."""
+    return _STACK(_listed(arrays), () if out is None else (out,), (_whole(axis),))
+
+
+def unstack(x: Any, axis: int = 0) -> tuple[Any, ...]:
+    """The slices along an axis, as `numpy.unstack` gives them, but as C-contiguous copies."""
+    slices: tuple[Any, ...] = _UNSTACK((x,), (), (_whole(axis),))
+    return slices
+
+
+def _plan_concat(device: Device, pieces: Sequence[View], axis: int | None) -> Work:
+    if axis is None:
+        flat = _plan_concat(device, [_flat(piece) for piece in pieces], 0)
+
+        def launch(joined: View) -> None:
+            dense = [_flat(contiguous(device, piece)) for piece in pieces]
+            _plan_concat(device, dense, 0).launch(joined)
+
+        return Work(lambda shapes: [(sum(map(math.prod, shapes)),)], flat.results, launch)
+    first, at = pieces[0], _checked_axis(axis, pieces[0], "arrays[0]")
+    for number, (_, _, shape, _, dtype, _) in enumerate(pieces):
+        if len(shape) != len(first.shape) or _with(shape, at) != _with(first.shape, at):
+            raise ValueError(
+                f"arrays[{number}] has shape {shape} and arrays[0] has {first.shape}, "
+                f"but they may differ only along axis {at}"
+            )
+        if dtype != first.dtype:
+            raise TypeError(
+                f"arrays[{number}] has type {dtype} and arrays[0] has {first.dtype}; "
+                "convert them to one type first"
+            )
+    return Work(
+        lambda shapes: [_with(shapes[0], at, sum(shape[at] for shape in shapes))],
+        [Result(first.dtype, shared_order({piece[2:4] for piece in pieces}))],
+        lambda joined: move(device, pieces, joined, at, target_of(device, False)),
+    )
+
+
+def _plan_split(device: Device, operands: Sequence[View], cuts: Any, axis: int) -> Work:
+    (joined,) = operands
+    axis = _checked_axis(axis, joined, "x")
+    ranges = _ranges(cuts, joined.shape[axis])
+
+    def shapes(given: Sequence[Shape]) -> list[Shape]:
+        length = operator.index(given[0][axis])
+        return [_with(given[0], axis, len(each)) for each in _ranges(cuts, length)]
+
+    def launch(*pieces: View) -> None:
+        first = 0  # Indices that step back make pieces overlap, so a new move starts there.
         for end in range(1, len(ranges) + 1):
             if end == len(ranges) or ranges[end].start != ranges[end - 1].stop:
                 start, stop = ranges[first].start, ranges[end - 1].stop
                 stretch = joined._replace(
                     offset=joined.offset + start * joined.strides[axis],
-                    shape=(*before, stop - start, *after),
+                    shape=_with(joined.shape, axis, stop - start),
                 )
-                move(site.device, pieces[first:end], stretch, axis, target_of(site.device, True))
+                move(device, pieces[first:end], stretch, axis, target_of(device, True))
                 first = end
-        return [site.result(piece) for piece in pieces]
+
+    return Work(shapes, [Result(joined.dtype)] * len(ranges), launch, list)
 
 
-def _join(device: Device, pieces: Sequence[View], joined: View, axis: int) -> None:
-    move(device, pieces, joined, axis, target_of(device, False))
+def _plan_stack(device: Device, pieces: Sequence[View], axis: int) -> Work:
+    for number, piece in enumerate(pieces):
+        if piece.shape != pieces[0].shape:
+            raise ValueError(f"arrays[{number}] has shape {piece.shape}, not {pieces[0].shape}")
+    axis = int(normalize_axis_index(axis, len(pieces[0].shape) + 1))
+    return _plan_concat(device, [_with_new_axis(piece, axis) for piece in pieces], axis)._replace(
+        shapes=lambda shapes: [(*shapes[0][:axis], len(shapes), *shapes[0][axis:])]
+    )
 
 
-def _checked_axis(axis: Any, view: View, name: str) -> int:
-    if not view.shape:
-        raise ValueError(f"{name} is zero-dimensional, so it has no axis to work along")
+def _plan_unstack(device: Device, operands: Sequence[View], axis: int) -> Work:
+    (joined,) = operands
+    axis = _checked_axis(axis, joined, "x")
+
+    def launch(*slices: View) -> None:
+        pieces = [_with_new_axis(each, axis) for each in slices]
+        move(device, pieces, joined, axis, target_of(device, True))
+
+    return Work(
+        lambda shapes: [_with(shapes[0], axis)] * operator.index(shapes[0][axis]),
+        [Result(joined.dtype)] * joined.shape[axis],
+        launch,
+        tuple,
+    )
+
+
+_CONCAT = Operator("concat", _plan_concat, lambda at, *_: f"arrays[{at}]")
+_STACK = Operator("stack", _plan_stack, lambda at, *_: f"arrays[{at}]")
+_SPLIT = Operator("split", _plan_split, lambda *_: "x")
+_UNSTACK = Operator("unstack", _plan_unstack, lambda *_: "x")
+
+
+def _listed(arrays: Any) -> Sequence[Any]:
+    if type(arrays) is not list and type(arrays) is not tuple:
+        if getattr(arrays, "shape", None) == ():
+            raise TypeError("arrays must be a sequence of arrays, not a zero-dimensional array")
+        # A set has no order, and a dict would give its keys.
+        is_iterable = hasattr(arrays, "__iter__") or is_array(arrays)
+        if isinstance(arrays, Set | Mapping) or not is_iterable:
+            raise TypeError(f"arrays must be a sequence of arrays, not {type(arrays).__name__}")
+        arrays = list(arrays)
+    if not arrays:
+        raise ValueError("arrays is empty: at least one array is needed")
+    return arrays  # type: ignore[no-any-return]
+
+
+def _whole(axis: Any) -> int:
     if isinstance(axis, bool) or not isinstance(axis, (int, np.integer)):
         raise TypeError(f"axis must be an integer, not {axis!r}")
-    return int(normalize_axis_index(int(axis), len(view.shape)))
+    return int(axis)
 
 
-@functools.lru_cache(maxsize=256)
-def _joined_layout(pieces: tuple[Any, ...], axis: int) -> tuple[Shape, Shape | None]:
-    """The result's shape and memory order, from each piece's shape, strides and type."""
-    first, _, first_dtype = pieces[0]
-    before, after, length = first[:axis], first[axis + 1 :], 0
-    for number, (shape, _, dtype) in enumerate(pieces):
-        if len(shape) != len(first) or shape[:axis] != before or shape[axis + 1 :] != after:
-            raise ValueError(
-                f"arrays[{number}] has shape {shape} and arrays[0] has {first}, "
-                f"but they may differ only along axis {axis}"
-            )
-        if dtype != first_dtype:
-            raise TypeError(
-                f"arrays[{number}] has type {dtype} and arrays[0] has {first_dtype}; "
-                "convert them to one type first"
-            )
-        length += shape[axis]
-    return (*before, length, *after), shared_order({piece[:2] for piece in pieces})
+def _checked_axis(axis: int, view: View, name: str) -> int:
+    if not view.shape:
+        raise ValueError(f"{name} is zero-dimensional, so it has no axis to work along")
+    return int(normalize_axis_index(axis, len(view.shape)))
 
 
-def _flattened(device: Device, view: View) -> View:
-    itemsize = view.dtype.itemsize
-    if view.strides != dense_strides(view.shape, itemsize):
-        dense = device.empty(view.shape, view.dtype)
-        _join(device, [view], dense, 0)
-        view = dense
-    return view._replace(shape=(math.prod(view.shape),), strides=(itemsize,))
+def _with(shape: Shape, axis: int, *length: int) -> Shape:
+    """With this length in the axis's place, or without the axis."""
+    return (*shape[:axis], *length, *shape[axis + 1 :])
 
 
-def _ranges(indices_or_sections: Any, length: int) -> list[range]:
-    """Each piece's positions along the axis. An empty one stops where it starts."""
-    cuts = indices_or_sections
-    if is_array(cuts):
+def _with_new_axis(view: View, axis: int) -> View:
+    shape, strides = view.shape, view.strides
+    stride = strides[axis] * shape[axis] if axis < len(shape) else view.dtype.itemsize
+    return view._replace(
+        shape=(*shape[:axis], 1, *shape[axis:]), strides=(*strides[:axis], stride, *strides[axis:])
+    )
+
+
+def _flat(view: View) -> View:
+    return view._replace(shape=(math.prod(view.shape),), strides=(view.dtype.itemsize,))
+
+
+def _cuts(cuts: Any) -> int | tuple[int | None, ...]:
+    if not isinstance(cuts, (int, list, tuple)) and is_array(cuts):
         cuts = to_numpy(cuts).tolist()
-    if isinstance(cuts, float | np.floating) and cuts.is_integer():
-        cuts = int(cuts)
-    if isinstance(cuts, Integral):
-        sections = int(cuts)
+    if isinstance(cuts, (int, Integral)) or (
+        isinstance(cuts, (float, np.floating)) and cuts.is_integer()
+    ):
+        return int(cuts)
+    try:
+        return tuple([None if cut is None else operator.index(cut) for cut in cuts])
+    except TypeError:
+        raise TypeError(
+            f"indices_or_sections must be an integer or a sequence of them, not {cuts!r}"
+        ) from None
+
+
+def _ranges(cuts: Any, length: int) -> list[range]:
+    """Each piece's positions along the axis. An empty one stops where it starts."""
+    if isinstance(sections := cuts, int):
         if sections <= 0 or length % sections:
             raise ValueError(
                 f"indices_or_sections is {sections}, but an axis of {length} does not split "
                 "into that many equal sections"
             )
         cuts = [section * length // sections for section in range(1, sections)]
-    try:
-        cuts = list(cuts)
-        ranges = [range(length)[a:b] for a, b in zip([0, *cuts], [*cuts, length], strict=True)]
-    except TypeError:
-        raise TypeError(
-            f"indices_or_sections must be an integer or a sequence of them, not {cuts!r}"
-        ) from None
+    ranges = [range(length)[a:b] for a, b in zip([0, *cuts], [*cuts, length], strict=True)]
     return [each or range(each.start, each.start) for each in ranges]

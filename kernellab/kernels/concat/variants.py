@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 
 from kernellab._arithmetic import ceil_div
+from kernellab.arrays.kinds import device_of
 from kernellab.devices.base import Device, Kernel
 from kernellab.devices.errors import Unavailable
-from kernellab.devices.operands import device_of
 from kernellab.devices.view import View, dense_strides
 from kernellab.kernels.concat.problem import widest_unit
 from kernellab.kernels.concat.run import FOLDER

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kernellab.arrays.kinds import to_numpy
 from kernellab.devices.base import Device
-from kernellab.devices.operands import to_numpy
 from kernellab.kernels.elementwise.public import fuse
 
 DECADES = ("≥1", "1e-1", "1e-2", "1e-3", "1e-4", "1e-5", "below")

@@ -9,29 +9,27 @@ import numpy as np
 from kernellab._arithmetic import ceil_div
 from kernellab.devices import source
 from kernellab.devices.base import Device
+from kernellab.devices.steps import recorded_by
 from kernellab.devices.view import View
 from kernellab.kernels.conv import plan
 from kernellab.kernels.conv.problem import Plan, Problem, Tensor
 from kernellab.kernels.conv.run import Convolve, as_view, bind, file_of, target_of
+from kernellab.kernels.dispatch.operator import forget
 from kernellab.measure.source_key import as_one_text
 from kernellab.measure.tuning import is_tuning, key_of
 from kernellab.measure.tuning_record import Record
 
-_MOST_REMEMBERED = 1024
-_chosen: dict[tuple[Device, Problem], tuple[Convolve, bool]] = {}
-"""With whether this process has searched for it."""
+_chosen: dict[tuple[Device, Problem], Plan] = {}
+"""The winners of this process's searches, which the disk may not have taken."""
 
 
 def chosen(device: Device, problem: Problem) -> Convolve:
     call = device, problem
-    found, was_searched = _chosen.get(call, (None, False))
-    must_search = is_tuning() and not was_searched
-    if found is None or must_search:
-        if len(_chosen) >= _MOST_REMEMBERED:
-            _chosen.clear()
-        found = bind(*call, (_search if must_search else _recall)(*call))
-        _chosen[call] = found, must_search
-    return found
+    if is_tuning() and call not in _chosen:
+        with recorded_by(None):
+            _chosen[call] = _search(*call)
+        forget()
+    return bind(*call, _chosen.get(call) or _recall(*call))
 
 
 def _record(device: Device, problem: Problem) -> Record:

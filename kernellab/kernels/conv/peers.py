@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from kernellab.arrays.kinds import to_numpy
 from kernellab.devices.base import Device
-from kernellab.devices.operands import to_numpy
 from kernellab.devices.view import Shape
 from kernellab.kernels.conv import reference
 from kernellab.kernels.peer_libraries import torch_peer

@@ -1,21 +1,23 @@
 """`kl.conv2d`."""
 
-import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from kernellab.arrays.kinds import is_compiling
 from kernellab.devices.base import Device
-from kernellab.devices.operands import Site
 from kernellab.devices.view import Shape, View
-from kernellab.kernels.concat.run import aligned, copy
 from kernellab.kernels.conv.choice import chosen
 from kernellab.kernels.conv.problem import CHANNELS_LAST, Pair, Problem
 from kernellab.kernels.conv.run import Convolve, tensor_of
-from kernellab.kernels.output import Output
+from kernellab.kernels.copy import aligned, contiguous
+from kernellab.kernels.dispatch.operator import Operator
+from kernellab.kernels.dispatch.work import Result, Work
+from kernellab.measure.tuning import is_tuning
 
+Choose = Callable[[Device, Problem], Convolve]
 _TYPES = (np.dtype(np.float32), np.dtype(np.float16))
 _LARGEST = 2**30  # Coordinates are 32-bit, and a tile may reach past the edge.
 
@@ -36,11 +38,11 @@ def conv2d(
     All are float32 or all float16, and sums are float32. Pairs are (height, width). The result is
     channels-last if x is.
     """
-    return convolve(chosen, x, w, bias, stride, padding, dilation, groups, out)
+    return convolve(None, x, w, bias, stride, padding, dilation, groups, out)
 
 
 def convolve(
-    choose: Callable[[Device, Problem], Convolve],
+    choose: Choose | None,
     x: Any,
     w: Any,
     bias: Any = None,
@@ -50,30 +52,47 @@ def convolve(
     groups: Any = 1,
     out: Any = None,
 ) -> Any:
+    """`choose` stands in for the model and the searches."""
+    if not type(stride) is type(padding) is type(dilation) is type(groups) is int:
+        stride, padding, dilation, groups = _checked(stride, padding, dilation, groups)
+    options = stride, padding, dilation, groups, choose, not is_compiling() and is_tuning()
+    return _CONV2D((x, w) if bias is None else (x, w, bias), () if out is None else (out,), options)
+
+
+def _plan(device: Device, views: Sequence[View], *options: Any) -> Work:
+    stride, padding, dilation, groups = _checked(*options[:4])
+    choose: Choose = options[4] or chosen
+    _check([(view.shape, view.dtype) for view in views], padding, dilation, groups)
+
+    def shapes(given: Sequence[Shape]) -> list[Shape]:
+        x, w = given[:2]
+        sides = zip(x[2:], w[2:], stride, padding, dilation, strict=True)
+        return [(x[0], w[0], *((n + 2 * p - (r - 1) * d - 1) // s + 1 for n, r, s, p, d in sides))]
+
+    def launch(y: View) -> None:
+        if 0 in y.shape:
+            return
+        x, w, *rest = (aligned(device, view) for view in views)
+        bias = contiguous(device, rest[0]) if rest else None
+        facts = x.dtype == np.float16, bool(rest), stride, padding, dilation, groups
+        choose(device, Problem(tensor_of(x), tensor_of(w), tensor_of(y), *facts))(x, w, bias, y)
+
+    order = CHANNELS_LAST if _is_channels_last(views[0]) else None
+    return Work(shapes, [Result(views[0].dtype, order)], launch)
+
+
+_CONV2D = Operator("conv2d", _plan, lambda at, *_: ("x", "w", "bias")[at])
+
+
+def _checked(stride: Any, padding: Any, dilation: Any, groups: Any) -> tuple[Pair, Pair, Pair, int]:
     pairs = _pair("stride", stride, 1), _pair("padding", padding, 0), _pair("dilation", dilation, 1)
-    groups = _whole("groups", groups, 1)
-    operands = {"x": x, "w": w} | ({} if bias is None else {"bias": bias})
-    count = len(operands)
-    operands |= {} if out is None else {"out": out}
-    with Site([*operands.values()], [*operands].__getitem__) as site:
-        device, views = site.device, site.views(count)
-        shape = _result_shape(tuple([(view.shape, view.dtype) for view in views]), *pairs, groups)
-        order = CHANNELS_LAST if _is_channels_last(views[0]) else None
-        output = Output(
-            site, out, shape, views[0].dtype, order, lambda at: not device.overlaps(at, views)
-        )
-        if 0 in shape:
-            return output.finish()
-        inputs, weights, *rest = (aligned(device, view) for view in views)
-        shifts = _dense(device, rest[0]) if rest else None
-        tensors = tensor_of(inputs), tensor_of(weights), tensor_of(output.view)
-        problem = Problem(*tensors, inputs.dtype == np.float16, bool(rest), *pairs, groups)
-        choose(device, problem)(inputs, weights, shifts, output.view)
-        return output.finish()
+    return *pairs, _whole("groups", groups, 1)
 
 
 def _whole(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+    if type(value) is not int and (
+        isinstance(value, bool) or not isinstance(value, (int, np.integer))
+    ):
         wanted = "an integer" if name == "groups" else "an integer or a pair of them"
         raise TypeError(f"{name} must be {wanted}, not {value!r}")
     if not least <= value <= _LARGEST:
@@ -82,20 +101,16 @@ def _whole(name: str, value: Any, least: int) -> int:
 
 
 def _pair(name: str, value: Any, least: int) -> Pair:
-    parts = list(value) if isinstance(value, tuple | list) or np.ndim(value) == 1 else [value] * 2
-    if len(parts) != 2:
+    if type(value) is int or not (isinstance(value, (tuple, list)) or np.ndim(value) == 1):
+        return (whole := _whole(name, value, least)), whole
+    if len(parts := list(value)) != 2:
         raise ValueError(f"{name} must be one integer or (height, width), not {value!r}")
     return _whole(name, parts[0], least), _whole(name, parts[1], least)
 
 
-@functools.lru_cache(maxsize=1024)
-def _result_shape(
-    operands: tuple[tuple[Shape, Any], ...],
-    stride: Pair,
-    padding: Pair,
-    dilation: Pair,
-    groups: int,
-) -> Shape:
+def _check(
+    operands: Sequence[tuple[Shape, Any]], padding: Pair, dilation: Pair, groups: int
+) -> None:
     (x, dtype), (w, _), *bias = operands
     if dtype not in _TYPES:
         raise TypeError(f"x has type {dtype}, but conv2d takes float32 or float16")
@@ -123,7 +138,6 @@ def _result_shape(
         )
     if max(padded) > _LARGEST:
         raise ValueError(f"x with its padding is {padded}; a side may be up to {_LARGEST}")
-    return x[0], w[0], *((p - n) // s + 1 for p, n, s in zip(padded, window, stride, strict=True))
 
 
 def _is_channels_last(x: View) -> bool:
@@ -134,11 +148,3 @@ def _is_channels_last(x: View) -> bool:
         if length > 1 and step
     ]
     return bool(pixels) and 0 < abs(x.strides[1]) <= min(pixels)
-
-
-def _dense(device: Device, bias: View) -> View:
-    if bias.strides == (bias.dtype.itemsize,):
-        return bias
-    dense = device.empty(bias.shape, bias.dtype)
-    copy(device, bias, dense)
-    return dense

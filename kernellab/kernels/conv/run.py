@@ -1,7 +1,6 @@
 """Run a convolution's plan on a device."""
 
 import functools
-import struct
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,16 +9,22 @@ import numpy as np
 
 from kernellab._arithmetic import ceil_div
 from kernellab.devices.base import Device
+from kernellab.devices.source import load
+from kernellab.devices.structs import POINTER, Struct
+from kernellab.devices.tensor_map import mapped
 from kernellab.devices.view import View
-from kernellab.kernels.concat.run import copy
 from kernellab.kernels.conv import tensor_cores, wide_vectors
 from kernellab.kernels.conv.problem import ALIGNMENT, Plan, Problem, Target, Tensor
-from kernellab.kernels.gemm.run import HOPPER_ARGUMENT
+from kernellab.kernels.copy import copy
+from kernellab.kernels.gemm.run import PRODUCT
 
 FOLDER = Path(__file__).parent
-# What the struct Convolution of im2col.cu has after its Product, padded to its alignment.
-_IM2COL_ARGUMENT = struct.Struct("=Q12i8x")
-_IM2COL_TYPE = np.dtype([("bytes", np.uint8, HOPPER_ARGUMENT.size + _IM2COL_ARGUMENT.size)])
+_SIZES = (
+    *("channels", "filters", "out_height", "out_width", "pad_top", "pad_left"),
+    *("filter_height", "filter_width", "stride_h", "stride_w", "dilation_h", "dilation_w"),
+)
+CONVOLUTION = Struct("Convolution", product=PRODUCT, bias=POINTER, **dict.fromkeys(_SIZES, "i4"))
+"""Of im2col.cu."""
 
 Convolve = Callable[[View, View, View | None, View], None]
 """Takes x, w, a dense bias and y. Elements are aligned, and y overlaps none of the others."""
@@ -45,11 +50,13 @@ def file_of(route: str) -> Path:
 
 def bind(device: Device, given: Problem, plan: Plan) -> Convolve:
     """Compile, and do once all that does not depend on the addresses."""
-    kernel = device.kernel(file_of(plan.route), plan.route, **plan.defines)
+    checks = CONVOLUTION.checks if plan.route == "im2col" else ""
+    source = load(file_of(plan.route)).followed_by(checks)
+    kernel = device.kept_kernel(source, plan.route, plan.defines)
     if plan.shared_bytes:
         kernel.reserve_shared(plan.shared_bytes)
     given, threads = given.simplified(), int(plan.defines["THREADS"])
-    arguments = (_im2col_arguments if plan.route == "im2col" else _arguments)(device, plan)
+    arguments = (_im2col_arguments if plan.route == "im2col" else _arguments)(plan)
     copies = plan.copies
     pack = _filter_packer(device, plan, arguments) if plan.route == "wide_vectors" else None
 
@@ -61,7 +68,7 @@ def bind(device: Device, given: Problem, plan: Plan) -> Convolve:
         if pack:
             w = pack(x, w)
         result = _room(device, copies.y, y) if copies.y else y
-        kernel(plan.groups, threads, *arguments(x, w, bias, result))
+        kernel.launch(plan.groups, threads, *arguments(x, w, bias, result))
         if result is not y:
             copy(device, result._replace(shape=y.shape), y)
 
@@ -78,7 +85,7 @@ def _filter_packer(
 
     def pack(x: View, w: View) -> View:
         packed = device.empty(shape, np.float32)
-        kernel(blocks, 1, *arguments(x, w, None, packed))
+        kernel.launch(blocks, 1, *arguments(x, w, None, packed))
         return packed
 
     return pack
@@ -102,14 +109,14 @@ def copy_of(device: Device, view: View, dense: Tensor, left: int = 0) -> View:
     chunks = channels * width // tensor_cores.CHUNK
     threads = min(ceil_div(chunks, 32) * 32, 256, device.info.max_threads)
     strides = (np.int64(stride // 2) for stride in view.strides)
-    arguments = (*device.pointer(view), *strides, *device.pointer(room))
+    arguments: list[Any] = [view, *strides, room]
     sizes = map(np.uint32, (chunks, *view.shape[1:], left))
     kernel = device.kernel(FOLDER / "padded.cl", "padded", CHANNELS=channels)
-    kernel(images * height * ceil_div(chunks, threads), threads, *arguments, *sizes)
+    kernel.launch(images * height * ceil_div(chunks, threads), threads, *arguments, *sizes)
     return room
 
 
-def _arguments(device: Device, plan: Plan) -> Callable[..., list[Any]]:
+def _arguments(plan: Plan) -> Callable[..., list[Any]]:
     """For the parameters CONVOLUTION of convolution.h."""
     problem, offset = plan.problem, np.int32 if plan.defines["OFFSET"] == "int" else np.int64
     x_strides, w_strides, y_strides = ([*map(offset, each.strides)] for each in problem[:3])
@@ -117,16 +124,14 @@ def _arguments(device: Device, plan: Plan) -> Callable[..., list[Any]]:
     sizes = [
         *map(np.int32, (*counts, *problem.x.shape[2:], *problem.y.shape[2:], *problem.padding))
     ]
-    pointer = device.pointer
 
     def arguments(x: View, w: View, bias: View | None, y: View) -> list[Any]:
-        tensors = [*pointer(x), *x_strides, *pointer(w), *w_strides, *pointer(y), *y_strides]
-        return [*tensors, *pointer(bias or w), *sizes]
+        return [x, *x_strides, w, *w_strides, y, *y_strides, bias or w, *sizes]
 
     return arguments
 
 
-def _im2col_arguments(device: Device, plan: Plan) -> Callable[..., list[Any]]:
+def _im2col_arguments(plan: Plan) -> Callable[..., list[Any]]:
     problem, product = plan.problem, tensor_cores.as_product(plan.problem)
     (m, n, k), (x, w, y), step = product.sizes, problem[:3], tensor_cores.STEP
 
@@ -145,13 +150,15 @@ def _im2col_arguments(device: Device, plan: Plan) -> Callable[..., list[Any]]:
     sizes += (*problem.stride, *problem.dilation)
 
     def arguments(x: View, w: View, bias: View | None, y: View) -> list[Any]:
-        maps = (
-            device.tensor_map(x._replace(**pixels), windows),
-            device.tensor_map(w._replace(**taps), box),
-            device.tensor_map(y._replace(**rows), (16, step)),
+        as_product = PRODUCT(
+            a=mapped(x._replace(**pixels), windows),
+            b=mapped(w._replace(**taps), box),
+            c_map=mapped(y._replace(**rows), (16, step)),
+            c=y,
+            c_row_stride=product.c.row_stride,
+            c_column_stride=1,
+            **dict(zip("mnk", (m, n, k), strict=True)),
         )
-        packed = HOPPER_ARGUMENT.pack(*maps, y.offset, product.c.row_stride, 1, m, n, k)
-        packed += _IM2COL_ARGUMENT.pack(bias.offset if bias else 0, *sizes)
-        return [np.frombuffer(packed, _IM2COL_TYPE)]
+        return [CONVOLUTION(product=as_product, bias=bias, **dict(zip(_SIZES, sizes, strict=True)))]
 
     return arguments

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from kernellab._arithmetic import ceil_div
 from kernellab.devices.base import Device, Kernel
 from kernellab.devices.view import Shape, View
-from kernellab.kernels.concat.run import copy
 from kernellab.kernels.conv import reference
 from kernellab.kernels.conv.run import FOLDER
+from kernellab.kernels.copy import copy
 from kernellab.measure.closeness import Tolerance
 from kernellab.measure.variant import Case, Variant, VariantWithCase
 

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from kernellab.devices.view import dense_strides
 from kernellab.kernels.elementwise.graph import ARRAY, NUMBER, Graph
 from kernellab.kernels.elementwise.grouping import Step
-from kernellab.kernels.elementwise.plan import VECTOR
 from kernellab.kernels.elementwise.run import Fusion, Program
 
 if TYPE_CHECKING:
@@ -67,18 +65,10 @@ class Explanation:
 
 def explain(program: Program, operands: Sequence[Any], names: list[str]) -> Explanation:
     graph = program.graph
-    layouts = {}
-    for number, position in program.arguments:
-        view = operands[position]
-        dense = dense_strides(view.shape, view.dtype.itemsize)
-        layouts[number] = (view.strides, view.offset % VECTOR) if view.is_aligned else (dense, 0)
+    layouts, _ = program.layouts(operands)
     groups, sections = [], []
     for each in program.steps:
         step, source = each.step, ""
-        order = each.order(tuple(layouts[number][0] for number in each.arrays))
-        for number in step.stores:
-            node = graph.nodes[number]
-            layouts[number] = dense_strides(node.shape, node.dtype.itemsize, order), 0
         operations = tuple(graph.nodes[number].operation for number in step.nodes)
         title, roles = "Product, by kl.matmul", {}
         if isinstance(each, Fusion):

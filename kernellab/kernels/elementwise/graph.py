@@ -1,6 +1,7 @@
 """A typed graph of array operations. Promotion is explicit in it, as cast nodes."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -55,6 +56,20 @@ class Graph:
             if node.is_on_host and node.operation != NUMBER and found.issuperset(node.inputs):
                 found.add(number)
         return frozenset(found)
+
+    def result_shapes(self, arguments: Sequence[Shape]) -> list[Shape]:
+        """With each length taken from the argument that it comes from, as it may be a symbol."""
+        shapes: list[Shape] = []
+        for node in self.nodes:
+            lengths = list(arguments[node.value] if node.operation == ARRAY else node.shape)
+            if node.operation == MATMUL:
+                lengths = [shapes[node.inputs[0]][0], shapes[node.inputs[1]][1]]
+            for each in node.inputs if node.operation != MATMUL else ():
+                for axis in range(-len(shapes[each]), 0):
+                    if self.nodes[each].shape[axis] == node.shape[axis]:
+                        lengths[axis] = shapes[each][axis]
+            shapes.append(tuple(lengths))
+        return [shapes[number] for number in self.outputs]
 
 
 class Builder:

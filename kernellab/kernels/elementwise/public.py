@@ -2,28 +2,30 @@
 
 import functools
 import inspect
+import uuid
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kernellab.arrays.dlpack import is_foreign
+from kernellab.arrays.kinds import NUMPY, is_compiling, library_of
 from kernellab.devices.base import Device
-from kernellab.devices.direct import fingerprints
-from kernellab.devices.operands import Site, check_out, kind_of
-from kernellab.devices.view import View
+from kernellab.devices.view import View, as_plain_array
+from kernellab.kernels.dispatch.operator import Operator
+from kernellab.kernels.dispatch.work import Work, check_out
 from kernellab.kernels.elementwise import reference
 from kernellab.kernels.elementwise.grouping import Policy
 from kernellab.kernels.elementwise.operations import TYPES
 from kernellab.kernels.elementwise.plan import Style
-from kernellab.kernels.elementwise.repeat import Repeat, repeater
 from kernellab.kernels.elementwise.run import Program
-from kernellab.kernels.elementwise.trace import apply_special, is_traced, trace
+from kernellab.kernels.elementwise.trace import apply_special, is_traced, trace, under_way
 
 if TYPE_CHECKING:
     from kernellab.kernels.elementwise.explain import Explanation
 
 _MOST_REMEMBERED = 256
-_SCALARS = frozenset({bool, int, float, *(np.dtype(code).type for code in "lLqQ")})
+_SCALARS = frozenset[type]({bool, int, float, *(np.dtype(code).type for code in "lLqQ")})
 _SCALARS |= {dtype.type for dtype in TYPES}
 
 
@@ -57,65 +59,45 @@ class Fused:
                 "fuse cannot decorate a method; fuse the bound one, kl.fuse(self.method)"
             )
         self._program = functools.lru_cache(_MOST_REMEMBERED)(self._new_program)
-        self._repeats: dict[Any, Repeat | None] = {}
+        self._operator = Operator(f"fused {uuid.uuid4().hex}", self._plan, self._name_of, _SCALARS)
 
     def __repr__(self) -> str:
         return f"<fused {getattr(self, '__name__', 'function')}>"
 
     def __call__(self, *args: Any, out: Any = None, **named: Any) -> Any:
         values = (*args, *named.values()) if named else args
-        outs = () if out is None else out if isinstance(out, tuple | list) else (out,)
-        key = fingerprints(everything := (*values, *outs)), len(outs), out is None, *named
-        repeat = self._repeats.get(key)
-        if repeat and (returned := repeat(everything)) is not None:
-            return returned
-        if any(map(is_traced, values)):
+        if under_way and any(map(is_traced, values)):
             if out is not None:
                 raise TypeError("a fused function cannot pass out= to another one")
             return self.__wrapped__(*args, **named)
-
-        with self._site(values, named, outs) as site:
-            program, operands = self._prepared(site, values, named)
-            count = len(program.graph.outputs)
-            if out is not None and len(outs) != count:
-                raise ValueError(f"out has {len(outs)} arrays, but the function returns {count}")
-            results = program.run(site, operands, outs or [None] * count)
-        if site.device.info.flat_addresses and key not in self._repeats:
-            if len(self._repeats) >= _MOST_REMEMBERED:
-                self._repeats.clear()
-            self._repeats[key] = repeater(program, operands, everything, results)
-        return results[0] if program.graph.is_single else tuple(results)
+        outs = () if out is None else out if isinstance(out, (tuple, list)) else (out,)
+        if out is not None and not outs:
+            raise ValueError("out has 0 arrays, but the function returns some")
+        return self._operator(values, outs, tuple(named))
 
     def explain(self, *args: Any, **named: Any) -> "Explanation":
         """The groups, their source and the bytes that they move. Nothing is compiled or run."""
         from kernellab.kernels.elementwise.explain import explain
 
         values = (*args, *named.values())
-        with self._site(values, named, ()) as site:
-            return explain(*self._prepared(site, values, named), self._names(len(args), named))
+        arrays = self._operator.arrays_of(values, (), tuple(named))
+        _, device = arrays.home()
+        views = arrays.views(device)
+        operands = [views.get(at, value) for at, value in enumerate(values)]
+        program = self._program_for(device, operands, tuple(named))
+        return explain(program, operands, self._names(len(args), named))
 
-    def _site(self, values: Sequence[Any], keywords: Collection[str], outs: Sequence[Any]) -> Site:
-        places = [place for place, value in enumerate(values) if type(value) not in _SCALARS]
+    def _plan(self, device: Device, operands: Sequence[Any], *keywords: str) -> Work:
+        return self._program_for(device, operands, keywords).work(operands)
 
-        def name_of(at: int) -> str:
-            names = self._names(len(values) - len(keywords), keywords)
-            return names[places[at]] if at < len(places) else "out"
+    def _program_for(
+        self, device: Device, operands: Sequence[Any], keywords: tuple[str, ...]
+    ) -> Program:
+        signature: Any = tuple((v.shape, v.dtype) if type(v) is View else type(v) for v in operands)
+        return self._program(device, signature, keywords)
 
-        for at, place in enumerate(places):
-            if isinstance(values[place], np.matrix):
-                raise TypeError(f"{name_of(at)} is a numpy.matrix, whose * is not elementwise")
-        return Site([*[values[place] for place in places], *outs], name_of)
-
-    def _prepared(
-        self, site: Site, values: Sequence[Any], keywords: Collection[str]
-    ) -> tuple[Program, list[Any]]:
-        """The program, and the arguments as views and scalars."""
-        views = iter(site.views(sum([type(value) not in _SCALARS for value in values])))
-        operands = [value if type(value) in _SCALARS else next(views) for value in values]
-        signature: Any = tuple(
-            [(v.shape, v.dtype) if type(v) is View else type(v) for v in operands]
-        )
-        return self._program(site.device, signature, tuple(keywords)), operands
+    def _name_of(self, at: int, count: int, *keywords: str) -> str:
+        return self._names(count - len(keywords), keywords)[at]
 
     def _new_program(self, device: Device, signature: Any, keywords: tuple[str, ...]) -> Program:
         count = len(signature) - len(keywords)
@@ -167,11 +149,15 @@ _ALONE = {function.__name__: Fused(function) for function in (relu, sigmoid, fma
 def _special(name: str, operands: Sequence[Any], out: Any) -> Any:
     if isinstance(out, tuple | list) and len(out) == 1:
         (out,) = out
-    if any(map(is_traced, (*operands, out))):
+    if is_compiling():
+        return _ALONE[name](*operands, out=out)
+    if under_way and any(map(is_traced, (*operands, out))):
         return apply_special(name, operands, out)
-    if any(kind_of(each) != "NumPy" for each in (*operands, out)):
+    if any(library_of(x) is not NUMPY or is_foreign(type(x)) for x in (*operands, out)):
         return _ALONE[name](*operands, out=out)
     # NumPy's own work, so that a function's __wrapped__ is a reference that no kernel touches.
+    for each in (*operands, out):
+        as_plain_array(each)
     result = reference.special(name, operands)
     if out is None:
         return result

@@ -14,6 +14,8 @@ from kernellab.kernels.elementwise.graph import ARRAY, NUMBER, Builder, Graph, N
 
 Signature = Sequence[tuple[Shape, np.dtype[Any]] | type]
 """For each argument: an array's shape and type, or the class of a Python or NumPy scalar."""
+under_way: list[Builder] = []
+"""While it is empty, no value is traced, and a call need not ask."""
 
 
 def trace(function: Callable[..., Any], signature: Signature) -> Graph:
@@ -30,7 +32,11 @@ def trace(function: Callable[..., Any], signature: Signature) -> Graph:
         else:
             node = Node(ARRAY, (), operations.checked_type(entry[1]), entry[0], position)
             arguments.append(TracedArray(graph, graph.add(node), is_argument=True))
-    returned = function(*arguments)
+    under_way.append(graph)
+    try:
+        returned = function(*arguments)
+    finally:
+        under_way.remove(graph)
     results = returned if isinstance(returned, tuple | list) else [returned]
     if not results or not all(isinstance(result, TracedArray) for result in results):
         raise TypeError("a fused function must return arrays that it computed from its arguments")

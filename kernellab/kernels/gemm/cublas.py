@@ -1,13 +1,18 @@
-"""cublasGemmEx, through CuPy's bindings."""
+"""cublasGemmEx. CuPy's binding of it refuses to run while a CUDA graph is captured."""
 
+import ctypes
 import functools
 import threading
+from collections.abc import Sequence
+from ctypes import c_void_p
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernellab.devices.base import Device
 from kernellab.devices.errors import Unavailable
+from kernellab.devices.steps import Run, Step
 from kernellab.devices.view import View
 from kernellab.kernels.gemm.problem import Matrix, Problem
 
@@ -23,7 +28,7 @@ _ACCUMULATIONS = {
     "tf32": (77, "float32"),
 }
 _NO_REDUCED_PRECISION_REDUCTION = 16
-_REFUSALS = ("NOT_SUPPORTED", "INVALID_VALUE", "ARCH_MISMATCH")
+_REFUSALS = {7: "INVALID_VALUE", 8: "ARCH_MISMATCH", 15: "NOT_SUPPORTED"}
 
 
 class Operand(NamedTuple):
@@ -53,7 +58,6 @@ def is_present(device: Device) -> bool:
     return True
 
 
-@functools.lru_cache(maxsize=1024)
 def describe(problem: Problem, accumulation: str | None) -> Call:
     """By default sums are kept in float32, int32 or float64."""
     dtype = problem.dtype
@@ -89,47 +93,61 @@ def gemm(
     accumulation: str | None = None,
     algorithm: int = DEFAULT_ALGORITHM,
 ) -> None:
-    handle, call = _handle(device), describe(problem, accumulation)
-    library = _library()
+    run = _bound(device, problem, accumulation, algorithm)
+    device.perform(Step((a, b, c), run, device.log_library_call("cublasGemmEx")))
+
+
+@functools.lru_cache(maxsize=1024)
+def _bound(device: Device, problem: Problem, accumulation: str | None, algorithm: int) -> Run:
+    _handle(device)
+    call, library = describe(problem, accumulation), _library()
     m, n, k = problem.sizes
-    one = call.one_and_zero.ctypes.data
-    device.log_library_call("cublasGemmEx")
-    try:
-        with device.activate():
-            library.gemmEx(
-                *(handle, call.b.is_transposed, call.a.is_transposed, n, m, k, one),
-                *(b.offset, call.operand_type, call.b.pitch),
-                *(a.offset, call.operand_type, call.a.pitch),
-                *(one + call.one_and_zero.itemsize, c.offset, call.result_type, call.c_pitch),
-                *(call.compute_type, algorithm),
-            )
-    except library.CUBLASError as error:
-        if any(refusal in str(error) for refusal in _REFUSALS):
-            raise Unavailable(f"refused by cuBLAS: {error}") from None
-        raise
+    one, zero = (c_void_p(call.one_and_zero[at:].ctypes.data) for at in (0, 1))
+    first = int(call.b.is_transposed), int(call.a.is_transposed), n, m, k, one
+    _, _, c_pitch, operand_type, result_type, compute_type, _ = call
+    set_stream, gemm_ex = library.cublasSetStream_v2, library.cublasGemmEx
+
+    def run(stream: int, places: Sequence[int]) -> None:
+        a, b, c = map(c_void_p, places)
+        handle = _handle(device)
+        if handle.stream != stream:
+            set_stream(handle.pointer, c_void_p(stream))
+            handle.stream = stream
+        status = gemm_ex(
+            *(handle.pointer, *first, b, operand_type, call.b.pitch, a, operand_type, call.a.pitch),
+            *(zero, c, result_type, c_pitch, compute_type, algorithm),
+        )
+        if status in _REFUSALS:
+            raise Unavailable(f"refused by cuBLAS: CUBLAS_STATUS_{_REFUSALS[status]}")
+        if status:
+            raise RuntimeError(f"cublasGemmEx failed with status {status}")
+
+    return run
 
 
 @functools.cache
 def _library() -> Any:
-    from cupy_backends.cuda.libs import cublas
+    from cuda.pathfinder import load_nvidia_dynamic_lib
 
-    return cublas
+    return ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
 
 
-def _handle(device: Device) -> int:
+def _handle(device: Device) -> SimpleNamespace:
     return _thread_handle(device, threading.get_ident())
 
 
 @functools.cache
-def _thread_handle(device: Device, thread: int) -> int:
+def _thread_handle(device: Device, thread: int) -> SimpleNamespace:
     """Our own, so that no setting of CuPy's reaches it and none of ours leaks out."""
     if not device.id.startswith("cuda"):
         raise Unavailable("cuBLAS needs a CUDA device")
+    pointer = c_void_p()
     try:
         with device.activate():
-            handle = int(_library().create())
-    except (ImportError, RuntimeError) as error:
+            if status := _library().cublasCreate_v2(ctypes.byref(pointer)):
+                raise RuntimeError(f"cublasCreate failed with status {status}")
+    except (OSError, RuntimeError) as error:
         raise Unavailable(f"cuBLAS cannot be loaded: {error}") from None
     # Otherwise cuBLAS may add up the parts of a split sum in float16.
-    _library().setMathMode(handle, _NO_REDUCED_PRECISION_REDUCTION)
-    return handle
+    _library().cublasSetMathMode(pointer, _NO_REDUCED_PRECISION_REDUCTION)
+    return SimpleNamespace(pointer=pointer, stream=0)

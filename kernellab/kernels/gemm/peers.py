@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from kernellab.arrays.kinds import device_of, to_numpy
 from kernellab.devices.base import Device
 from kernellab.devices.errors import Unavailable
-from kernellab.devices.operands import device_of, to_numpy
 from kernellab.devices.view import View
 from kernellab.kernels.gemm import cublas, reference
 from kernellab.kernels.gemm.cublas_lt import Candidates

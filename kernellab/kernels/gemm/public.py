@@ -1,17 +1,18 @@
 """`kl.matmul`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from kernellab.devices.base import Device
-from kernellab.devices.operands import Site
+from kernellab.devices.base import PROBES, Device
 from kernellab.devices.view import View
-from kernellab.kernels.concat.run import aligned
+from kernellab.kernels.copy import aligned, copy
+from kernellab.kernels.dispatch.operator import Operator
+from kernellab.kernels.dispatch.work import Result, Work
 from kernellab.kernels.gemm.plan import FASTEST
 from kernellab.kernels.gemm.run import multiply
-from kernellab.kernels.output import Output
 
 _FLOATS = (np.float64, np.float32, np.float16, ml_dtypes.bfloat16)
 RESULT_TYPES = {np.dtype(each): np.dtype(each) for each in _FLOATS}
@@ -25,22 +26,20 @@ def matmul(a: Any, b: Any, *, out: Any = None, tf32: bool = False) -> Any:
     Sums are kept in float32, int32 or better. `tf32` lets float32 operands be rounded to 10 bits
     of mantissa where that is faster.
     """
-    return product(a, b, out, FASTEST, tf32)
+    return MATMUL((a, b), () if out is None else (out,), (FASTEST, bool(tf32)))
 
 
-def product(a: Any, b: Any, out: Any, route: str, tf32: bool = False) -> Any:
-    operands = (a, b) if out is None else (a, b, out)
-    with Site(operands, ("a", "b", "out").__getitem__) as site:
-        device, (left, right) = site.device, site.views(2)
-        _check(left, right)
-        shape, dtype = (left.shape[0], right.shape[1]), RESULT_TYPES[left.dtype]
+def _plan(device: Device, operands: Sequence[View], route: str, tf32: bool) -> Work:
+    a, b = operands
+    _check(a, b)
+    return Work(
+        lambda shapes: [(shapes[0][0], shapes[1][1])],
+        [Result(RESULT_TYPES[a.dtype])],
+        lambda c: fill(device, a, b, c, route, tf32),
+    )
 
-        def may_write(given: View) -> bool:
-            return left.shape[1] > 0 and not device.overlaps(given, (left, right))
 
-        output = Output(site, out, shape, dtype, None, may_write)
-        fill(device, left, right, output.view, route, tf32)
-        return output.finish()
+MATMUL = Operator("matmul", _plan, lambda at, *_: "ab"[at])
 
 
 def _check(a: View, b: View) -> None:
@@ -61,11 +60,12 @@ def _check(a: View, b: View) -> None:
 def fill(
     device: Device, a: View, b: View, c: View, route: str = FASTEST, tf32: bool = False
 ) -> None:
-    """C is dense if the inner size is zero."""
     if 0 in c.shape:
         return
     if not a.shape[1]:
-        device.fill(c, 0)
+        zero = device.empty((), c.dtype)
+        device.kernel(PROBES, "fill_bytes").launch(8, 1, zero, np.uint64(zero.nbytes), np.uint8(0))
+        copy(device, zero._replace(shape=c.shape, strides=(0, 0)), c)
         return
     a, b = aligned(device, a), aligned(device, b)
     if min(c.shape) > 1 and abs(c.strides[0]) < abs(c.strides[1]):  # Every route writes by rows.

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from kernellab.kernels.gemm.plan import OURS, RUNGS
-from kernellab.kernels.gemm.public import product
+from kernellab.kernels.gemm.public import MATMUL
 
 
 def rung(name: str) -> Callable[..., Any]:
     """The kernel in the file of this name, or with "ours", the one that suits the operands best."""
     if name not in (*RUNGS, OURS):
         raise ValueError(f"there is no rung {name!r}; there are {', '.join(RUNGS)}")
-    return lambda a, b, out=None: product(a, b, out, name)
+    return lambda a, b, out=None: MATMUL((a, b), () if out is None else (out,), (name, False))

@@ -1,0 +1,1 @@
+"""An adapter for each array library. Nothing above this package names one, except peers."""

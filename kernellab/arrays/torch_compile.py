@@ -1,0 +1,103 @@
+"""Inside torch.compile, every operator is the one registered operator `kernellab::call`.
+
+Only tracing imports this, so an eager call pays nothing for it.
+"""
+
+import ast
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from kernellab.arrays import kinds
+from kernellab.arrays.library import gpu
+from kernellab.arrays.torch_tensors import numpy_dtype, torch_dtype
+from kernellab.devices import discovery
+from kernellab.devices.view import View
+
+_library = torch.library.Library("kernellab", "DEF")
+# `details` is a literal: the operator's options, and which of its operands are tensors.
+_library.define(
+    "call(str name, str details, Tensor[] tensors, Scalar[] numbers) -> Tensor[]",
+    tags=torch.Tag.needs_fixed_stride_order,
+)
+_forms: dict[tuple[str, str], Any] = {}
+_parsed = functools.lru_cache(maxsize=1024)(ast.literal_eval)
+
+
+def traced_call(called: Any, values: Sequence[Any], outs: Sequence[Any], options: Any) -> Any:
+    are_tensors = tuple([isinstance(value, torch.Tensor) for value in values])
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    numbers = [value for value in values if not isinstance(value, torch.Tensor)]
+    if torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors]):  # noqa: C419
+        raise ValueError("an operand requires a gradient, which would be lost; detach() it")
+    details = f"{(_constant(options), are_tensors)}"
+    results = torch.ops.kernellab.call(called.name, details, tensors, numbers)
+    for place, out in enumerate(outs):
+        if out is not None:
+            if out.shape != results[place].shape or out.dtype != results[place].dtype:
+                raise ValueError("out does not have the result's shape and type")
+            results[place] = out.copy_(results[place])
+    form = _form(called.name, details)
+    return results[0] if form == "" else tuple(results) if form == "tuple" else list(results)
+
+
+def _constant(option: Any) -> Any:
+    """The compiler makes a symbol of an integer that has changed, and `index` has it guard one."""
+    if isinstance(option, tuple):
+        return tuple([_constant(each) for each in option])
+    is_whole = isinstance(option, int) and not isinstance(option, bool)
+    return operator.index(option) if is_whole else option
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator, unused-ignore]
+def _form(name: str, details: str) -> str:
+    return str(getattr(_forms[name, details], "__name__", ""))
+
+
+def _in_order(details: str, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
+    sources = iter(numbers), iter(tensors)
+    return [next(sources[is_tensor]) for is_tensor in _parsed(details)[1]]
+
+
+def _run(name: str, details: str, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
+    values = _in_order(details, tensors, numbers) if numbers else tensors
+    returned = kinds.operators[name].run(values, (), _parsed(details)[0])
+    return [returned] if isinstance(returned, torch.Tensor) else list(returned)
+
+
+def _example(value: Any) -> Any:
+    """What a symbol is in the call that is being traced. Reading it adds no guard."""
+    return value.node.hint if hasattr(value, "node") else value
+
+
+def _describe(name: str, details: str, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
+    """The results with no values. Lengths may be symbols, and stay so."""
+    views = [
+        View(
+            None,
+            0,
+            tuple(map(_example, tensor.shape)),
+            tuple(_example(stride) * tensor.element_size() for stride in tensor.stride()),
+            numpy_dtype(tensor.dtype),
+        )
+        for tensor in tensors
+    ]
+    place = tensors[0].device
+    device = gpu(place.index) if place.type == "cuda" else discovery.device()
+    operands = _in_order(details, views, [*map(_example, numbers)])
+    work = kinds.operators[name].plan(device, operands, *_parsed(details)[0])
+    _forms[name, details] = work.form
+    shapes = work.shapes(_in_order(details, [each.shape for each in tensors], [()] * len(numbers)))
+    return [
+        torch.empty_permuted(
+            shape, order or [*range(len(shape))], dtype=torch_dtype(dtype), device=place
+        )
+        for shape, (dtype, order) in zip(shapes, work.results, strict=True)
+    ]
+
+
+_library.impl("call", _run, "CompositeExplicitAutograd")
+torch.library.register_fake("kernellab::call", _describe, lib=_library)

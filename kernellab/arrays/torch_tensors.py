@@ -1,0 +1,135 @@
+"""PyTorch tensors. On a GPU: no copy, PyTorch's allocator and its current stream."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from kernellab.arrays.library import Library, Maker, gpu, misalignments
+from kernellab.devices.base import OTHER_POOLS, Device
+from kernellab.devices.steps import Place
+from kernellab.devices.view import View
+
+# What PyTorch's own compiler generates calls these, which take half the time of the public ones.
+_INTERNAL: Any = torch._C
+_GUARDS = _INTERNAL._dynamo.guards
+_MANY = 8
+_MOST_GUARDS = 256
+_address, _is_grad_enabled = torch.Tensor.data_ptr, torch.is_grad_enabled
+_AS_BITS = {1: torch.uint8, 2: torch.int16}  # PyTorch and NumPy do not trade bfloat16 or float8.
+
+
+@functools.cache
+def numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    import ml_dtypes
+
+    name = str(dtype).removeprefix("torch.")
+    try:
+        return np.dtype(getattr(ml_dtypes, name, name))
+    except TypeError:
+        raise TypeError(f"{dtype} has no NumPy counterpart") from None
+
+
+def torch_dtype(dtype: np.dtype[Any]) -> Any:
+    return getattr(torch, dtype.name)
+
+
+def _layouts(tensors: Sequence[Any]) -> Hashable:
+    return tuple(
+        [
+            (t.shape, t.stride(), t.dtype, t.get_device(), t.requires_grad, t.is_neg(), t.is_conj())
+            for t in tensors
+        ]
+    )
+
+
+class PyTorch(Library):
+    name = "PyTorch"
+
+    def __init__(self) -> None:
+        self._guarded: dict[Hashable, tuple[Any, Hashable]] = {}
+        self.adopt = torch.from_dlpack
+
+    def device_of(self, array: Any) -> Device | None:
+        return gpu(array.get_device()) if array.is_cuda else None
+
+    def check(self, name: str, array: Any) -> None:
+        if not (array.is_cuda or array.is_cpu):
+            raise TypeError(f"{name} is a PyTorch tensor on {array.device}, not CUDA or the CPU")
+        if array.layout != torch.strided:
+            raise TypeError(f"{name} is a {array.layout} tensor; call to_dense() on it")
+        if array.requires_grad and torch.is_grad_enabled():
+            raise ValueError(
+                f"{name} requires a gradient, which would be lost; pass {name}.detach()"
+            )
+        if array.is_conj() or array.is_neg():
+            raise ValueError(f"{name} is a lazy view; call resolve_conj() or resolve_neg() on it")
+
+    def view(self, device: Device, array: Any) -> View:
+        dtype = numpy_dtype(array.dtype)
+        strides = tuple(stride * dtype.itemsize for stride in array.stride())
+        return View(array, array.data_ptr(), tuple(array.shape), strides, dtype)
+
+    def to_numpy(self, array: Any) -> NDArray[Any]:
+        host = array.detach().cpu().resolve_conj().resolve_neg()
+        dtype = numpy_dtype(host.dtype)
+        bits = host if dtype.isbuiltin == 1 else host.view(_AS_BITS[dtype.itemsize])
+        return np.asarray(bits.numpy()).view(dtype)
+
+    as_operand = to_numpy
+
+    def from_numpy(self, host: NDArray[Any]) -> Any:
+        if host.dtype.isbuiltin == 1:
+            return torch.from_numpy(host)
+        bits = host.view(numpy_dtype(_AS_BITS[host.itemsize]))
+        return torch.from_numpy(bits).view(torch_dtype(host.dtype))
+
+    def copy_of(self, array: Any) -> Any:
+        layout = array.storage_offset(), array.shape, array.stride()
+        return array.detach().new_empty(0).set_(array.untyped_storage().clone(), *layout)
+
+    def note_written(self, array: Any) -> None:
+        """So that autograd refuses a saved tensor that has changed."""
+        torch.autograd.graph.increment_version(array)
+
+    def read(self, arrays: Sequence[Any]) -> tuple[Hashable, list[Place]]:
+        try:
+            places = [*map(_address, arrays)]
+            layouts = _layouts(arrays) if len(arrays) < _MANY else self._of_many(arrays)
+        except RuntimeError:  # Such as a sparse one, of which `check` will say more.
+            return None, []
+        return (layouts, misalignments(places), _is_grad_enabled()), places
+
+    def _of_many(self, tensors: Sequence[Any]) -> Hashable:
+        """PyTorch's guards compare tensors with earlier ones eight times as fast as Python can."""
+        clue = len(tensors), tensors[0].shape, tensors[-1].shape
+        known = self._guarded.get(clue)
+        if known and known[0].check(*tensors):
+            return known[1]
+        layouts = frozenset([_layouts(tensors)])  # It keeps its hash.
+        if not known or known[1] != layouts:
+            if len(self._guarded) >= _MOST_GUARDS:
+                self._guarded.clear()
+            guards = _GUARDS.TensorGuards(
+                *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+            )
+            self._guarded[clue] = guards, layouts
+        return layouts
+
+    def stream(self, device: Device) -> Callable[[], int]:
+        return functools.partial(_INTERNAL._cuda_getCurrentRawStream, int(device.id.split(":")[1]))
+
+    def maker(self, device: Device, like: View) -> Maker:
+        strides = tuple(stride // like.dtype.itemsize for stride in like.strides)
+        layout = like.shape, strides, torch_dtype(like.dtype)
+        return Maker(functools.partial(_GUARDS._empty_strided_cuda, *layout), _address)
+
+    def scratch(self, device: Device, nbytes: int) -> Maker:
+        return self.maker(device, View(None, 0, (nbytes,), (1,), np.dtype(np.uint8)))
+
+
+LIBRARY = PyTorch()
+OTHER_POOLS.append(torch.cuda.empty_cache)

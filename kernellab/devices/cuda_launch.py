@@ -1,0 +1,98 @@
+"""A CUDA kernel's arguments in one block of memory, in which only the addresses change."""
+
+import itertools
+import re
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernellab.devices.steps import Argument, Mapped, Number, Packed, Run
+from kernellab.devices.view import View
+
+_PARAMETER = re.compile(r"\.param (?:\.align \d+ )?\.\D+(\d+) [^,\[)]*(?:\[(\d+)\])?")
+
+
+class _Hole(NamedTuple):
+    offset: int
+    format: str
+    source: View | Number
+    convert: Callable[[Any], bytes] | None
+
+
+class Block:
+    """The driver gets each parameter's address, so they can lie in any order.
+
+    Those that change are put together, and one call of `pack_into` usually writes them all.
+    """
+
+    def __init__(self, arguments: Sequence[Argument]) -> None:
+        self._bytes, self._holes = bytearray(8), list[_Hole]()  # ARRAY's offsets are those zeros.
+        spans: dict[int, list[tuple[int, int]]] = {}
+        for kind in (Number, View, Packed, np.generic):
+            for place, argument in enumerate(arguments):
+                if isinstance(argument, kind):
+                    start = len(self._bytes)
+                    for part in argument.parts if isinstance(argument, Packed) else [argument]:
+                        self._append(part)
+                    spans[place] = [(start, len(self._bytes) - start), *[(0, 8)] * (kind is View)]
+        self._spans = [span for place in range(len(arguments)) for span in spans[place]]
+        self.inputs = [hole.source for hole in self._holes]
+
+    def _append(self, part: Any) -> None:
+        end = len(self._bytes)
+        if isinstance(part, View):
+            hole = _Hole(end, "Q", part, None)
+        elif isinstance(part, Mapped):
+            hole = _Hole(end, "128s", part.view, part.at)
+        elif isinstance(part, Number):
+            hole = _Hole(end, f"{part.value.nbytes}s", part, np.generic.tobytes)
+        else:
+            self._bytes += part if isinstance(part, bytes) else part.tobytes()
+            return
+        self._holes.append(hole)
+        self._bytes += bytes(struct.calcsize(hole.format))
+
+    def check(self, name: str, ptx: str) -> None:
+        """The driver would read as many bytes as the kernel wants, whatever was meant."""
+        listed = _PARAMETER.findall(ptx.partition(")")[0])
+        wanted = [int(bits) // 8 * int(count or 1) for bits, count in listed]
+        if wanted != (given := [size for _, size in self._spans]):
+            raise TypeError(f"{name} has parameters of {wanted} bytes, and was given {given}")
+
+    def launcher(self, launch: Callable[..., None], *shape: int) -> Run:
+        """`shape` is the function, the groups, the threads and the bytes of shared memory."""
+        function, groups, threads, shared = shape
+        block, in_use = self._bytes, threading.Lock()
+        first = np.frombuffer(block, np.uint8).ctypes.data
+        table = np.array([first + start for start, _ in self._spans], np.uint64)
+        table_address = table.ctypes.data
+        converters = [(at, hole.convert) for at, hole in enumerate(self._holes) if hole.convert]
+        stretches = self._stretches()
+
+        def run(stream: int, values: Sequence[Any], _keep: Any = table) -> None:
+            if converters:
+                values = list(values)
+                for at, convert in converters:
+                    values[at] = convert(values[at])
+            with in_use:
+                for pack_into, offset, some in stretches:
+                    pack_into(block, offset, *values[some])
+                launch(function, groups, 1, 1, threads, 1, 1, shared, stream, table_address, 0)
+
+        return run
+
+    def _stretches(self) -> list[tuple[Callable[..., None], int, slice]]:
+        holes = self._holes
+        ends = [None, *(hole.offset + struct.calcsize(hole.format) for hole in holes)]
+        firsts = [at for at, hole in enumerate(holes) if hole.offset != ends[at]]
+        return [
+            (
+                struct.Struct("=" + "".join(hole.format for hole in holes[a:b])).pack_into,
+                holes[a].offset,
+                slice(a, b),
+            )
+            for a, b in itertools.pairwise([*firsts, len(holes)])
+        ]

@@ -1,0 +1,71 @@
+"""A launch with all its arguments packed but the addresses, so that it can be made again."""
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from kernellab.devices.view import View
+
+Place = Any
+"""Where an array starts: an address on CUDA, a buffer and an offset on OpenCL."""
+Run = Callable[[int, Sequence[Any]], None]
+"""Takes a stream, and the place or the value of each of a step's inputs."""
+
+
+class Number(NamedTuple):
+    """A scalar argument that may be another at the next call."""
+
+    value: np.generic
+    slot: int
+
+
+class Buffer(NamedTuple):
+    """A view's OpenCL buffer alone. A plain View stands for the dialect's ARRAY(name)."""
+
+    view: View
+
+
+class Mapped(NamedTuple):
+    """A TMA tensor map of a view."""
+
+    view: View
+    at: Callable[[int], bytes]
+    """Its bytes, for an address."""
+
+
+class Packed(NamedTuple):
+    """A struct that is passed by value. A View in it stands for its address."""
+
+    parts: Sequence[View | Mapped | bytes]
+
+
+Argument = View | Buffer | Number | Packed | np.generic
+
+
+class Step(NamedTuple):
+    inputs: Sequence[View | Number]
+    run: Run
+    logged: tuple[Any, int]
+    """The kernel and its work-group size."""
+
+
+class Recorder(Protocol):
+    def add(self, step: Step) -> None: ...
+
+    def temporary(self, nbytes: int) -> tuple[Any, int, int]:
+        """Its memory, offset and slot."""
+
+
+recorder: contextvars.ContextVar[Recorder | None] = contextvars.ContextVar("recorder", default=None)
+
+
+@contextlib.contextmanager
+def recorded_by(new: Recorder | None) -> Iterator[None]:
+    token = recorder.set(new)
+    try:
+        yield
+    finally:
+        recorder.reset(token)

@@ -1,0 +1,29 @@
+"""A copy between views with any strides: a concat of one piece. Operators repack with it."""
+
+from kernellab.devices.base import Device
+from kernellab.devices.view import Shape, View, dense_strides, memory_order
+from kernellab.kernels.concat.run import move, target_of
+
+
+def copy(device: Device, source: View, target: View) -> None:
+    """They have one shape and type."""
+    if not source.shape:
+        source, target = (v._replace(shape=(1,), strides=(v.nbytes,)) for v in (source, target))
+    move(device, [source], target, memory_order(target.strides)[-1], target_of(device, False))
+
+
+def copied(device: Device, view: View, order: Shape | None = None) -> View:
+    room = device.empty(view.shape, view.dtype, order)
+    copy(device, view, room)
+    return room
+
+
+def aligned(device: Device, view: View) -> View:
+    """The view, or a copy if a kernel could not load its elements."""
+    return view if view.is_aligned else copied(device, view)
+
+
+def contiguous(device: Device, view: View) -> View:
+    """The view, or a copy if it is not in C's order without gaps."""
+    is_so = view.strides == dense_strides(view.shape, view.dtype.itemsize)
+    return view if is_so else copied(device, view)

@@ -1,0 +1,1 @@
+"""From an operator's arguments to its launches, for every operator alike."""

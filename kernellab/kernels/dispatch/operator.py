@@ -1,0 +1,168 @@
+"""The dispatcher. A warm call is a fingerprint, a lookup, an allocation and the launches."""
+
+import operator
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from kernellab.arrays import kinds
+from kernellab.arrays.kinds import NUMPY, is_compiling, library_of
+from kernellab.arrays.library import Library
+from kernellab.devices.base import Device
+from kernellab.devices.edits import compiled_files
+from kernellab.devices.steps import Place, recorded_by
+from kernellab.devices.view import View, dense_strides
+from kernellab.kernels.copy import copy
+from kernellab.kernels.dispatch import overlap, staging
+from kernellab.kernels.dispatch.prepared import Prepared, Recording
+from kernellab.kernels.dispatch.work import Work, check_out
+
+Reader = Callable[[Sequence[Any]], tuple[Hashable, list[Place]]]
+MOST_PREPARED = 4096
+_prepared: dict[Hashable, Any] = {}
+_readers: dict[tuple[type, ...], tuple[Reader, Library]] = {}
+_changing = threading.Lock()
+
+
+def forget() -> None:
+    """Have every call prepared anew. One that is being prepared now is not kept either."""
+    global _prepared
+    _prepared = {}
+
+
+def _keep(table: dict[Any, Any], key: Hashable, value: Any) -> None:
+    with _changing:
+        if len(table) >= MOST_PREPARED:
+            del table[next(iter(table))]
+        table[key] = value
+
+
+class Operator:
+    """Call it with the operands, the outs if there are any, and hashable options.
+
+    Args:
+        name: Its own, among all operators.
+        plan: Gets the device, the operands as Views, and the options. It checks them, and
+            launches nothing. Options that compare equal, as 1 and True do, must mean the same.
+        name_of: Gets an operand's position, their count and the options, and names it for errors.
+        numbers: The classes of operands that stay scalars, and reach `plan` as they are.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        plan: Callable[..., Work],
+        name_of: Callable[..., str],
+        numbers: frozenset[type] = frozenset(),
+    ) -> None:
+        self.name, self.plan, self._name_of, self._numbers = name, plan, name_of, numbers
+        kinds.operators[name] = self
+
+    def __call__(self, values: Sequence[Any], outs: Sequence[Any], options: Any) -> Any:
+        if is_compiling():
+            return kinds.traced_call(self, values, outs, options)
+        return self.run(values, outs, options)
+
+    def run(self, values: Sequence[Any], outs: Sequence[Any], options: Any) -> Any:
+        everything = (*values, *outs) if outs else values
+        classes = tuple(map(type, everything))
+        read, library = _readers.get(classes) or _reader_of(classes, everything)
+        if monotonic() > compiled_files.next_look and compiled_files.has_seen_an_edit():
+            forget()
+        fingerprint, places = read(everything)
+        key = self.name, options, len(outs), classes, fingerprint
+        prepared = _prepared.get(key)
+        if not outs:
+            return prepared(values, outs, places) if prepared else self._cold(key, values, outs)
+        # With outs, what was found tells how they overlap, and that completes the key.
+        prepared = prepared and _prepared.get((prepared, prepared(places)))
+        returned = prepared(values, outs, places) if prepared else self._cold(key, values, outs)
+        for out in outs:
+            if out is not None:
+                library.note_written(out)
+        return returned
+
+    def arrays_of(self, values: Sequence[Any], outs: Sequence[Any], options: Any) -> staging.Arrays:
+        def name_of(at: int) -> str:
+            return self._name_of(at, len(values), *options) if at < len(values) else "out"
+
+        found = {at: value for at, value in enumerate(values) if type(value) not in self._numbers}
+        found |= {at: out for at, out in enumerate(outs, len(values)) if out is not None}
+        for at, value in found.items():
+            if self._numbers and at < len(values) and isinstance(value, np.matrix):
+                raise TypeError(f"{name_of(at)} is a numpy.matrix, whose * is not elementwise")
+        return staging.Arrays(found, len(values), name_of)
+
+    def _cold(self, key: tuple[Any, ...], values: Sequence[Any], outs: Sequence[Any]) -> Any:
+        table, options, count = _prepared, key[1], len(values)
+        arrays = self.arrays_of(values, outs, options)
+        if not arrays.are_on_a_device():
+
+            def run_on(staged: dict[int, Any]) -> Any:
+                both = [staged.get(at, each) for at, each in enumerate((*values, *outs))]
+                return self.run(both[:count], both[count:], options)
+
+            return arrays.staged(run_on, outs)
+
+        library, device = arrays.home()
+        recording = Recording(device, library)
+        with device.on_stream(library.stream(device)()), recorded_by(recording):
+            views = {at: recording.given(view) for at, view in arrays.views(device).items()}
+            work = self.plan(device, [views.get(at, v) for at, v in enumerate(values)], *options)
+            _launch(device, recording, work, views, count, len(outs))
+        prepared: Prepared = recording.prepared(work)
+        if key[-1] is not None and outs:
+            listed = [*views.values()]
+            first_out = sum(at < count for at in views)
+            reader = table.get(key) or overlap.overlap_reader(device, listed, first_out)
+            _keep(table, key, reader)
+            _keep(table, (reader, reader([device.place(*view[:2]) for view in listed])), prepared)
+        elif key[-1] is not None:
+            _keep(table, key, prepared)
+        return recording.finisher(work)(recording.made, outs)
+
+
+def _launch(
+    device: Device, recording: Recording, work: Work, views: dict[int, View], count: int, outs: int
+) -> None:
+    """Into new arrays and the outs, or into temporaries where an out cannot be written directly."""
+    shapes = work.shapes([views[at].shape if at in views else () for at in range(count)])
+    if outs and outs != len(shapes):
+        raise ValueError(f"out has {outs} arrays, but the function returns {len(shapes)}")
+    given = {at - count: view for at, view in views.items() if at >= count}
+    targets = {}
+    for place, (shape, (dtype, order)) in enumerate(zip(shapes, work.results, strict=True)):
+        if place in given:
+            check_out(given[place], shape, dtype)
+        else:
+            strides = dense_strides(shape, dtype.itemsize, order)
+            targets[place] = recording.result(View(None, 0, shape, strides, dtype))
+    overlap.refuse_overlapping(device, given)
+    in_use = [view for at, view in views.items() if at < count]
+    for place, out in given.items():
+        is_direct = overlap.may_write(device, out, in_use, work.works_in_place)
+        targets[place] = out if is_direct else device.empty(out.shape, *work.results[place])
+        in_use += [] if work.works_in_place else [out]
+    work.launch(*(targets[place] for place in range(len(shapes))))
+    for place, out in given.items():
+        if targets[place] is not out and out.nbytes:
+            copy(device, targets[place], out)
+
+
+def _reader_of(classes: tuple[type, ...], values: Sequence[Any]) -> tuple[Reader, Library]:
+    """With no fingerprint, unless the arrays among them are all one device library's."""
+    places = [at for at, value in enumerate(values) if not (value is None or np.isscalar(value))]
+    libraries = {library_of(values[at]) for at in places}
+    library = libraries.pop() if len(libraries) == 1 else NUMPY
+    read = library.read
+    if places and len(places) < len(values):
+        pick = operator.itemgetter(*places) if places[1:] else lambda each: [each[places[0]]]
+
+        def read(arrays: Sequence[Any]) -> tuple[Hashable, list[Place]]:
+            return library.read(pick(arrays))
+
+    _keep(_readers, classes, (read, library))
+    return read, library

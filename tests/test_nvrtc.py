@@ -1,6 +1,7 @@
 """Every kernel compiles for CUDA, with the settings that the plans really produce."""
 
 import contextlib
+import ctypes
 import re
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,14 +11,17 @@ import pytest
 
 import kernellab
 from kernellab.devices import nvrtc, source
+from kernellab.devices.cuda_launch import Block
 from kernellab.devices.errors import CompileError
-from kernellab.devices.resources import from_ptxas_log
-from kernellab.devices.view import dense_strides
+from kernellab.devices.resources import from_ptxas_log, ptx_body
+from kernellab.devices.steps import Number
+from kernellab.devices.structs import Struct
+from kernellab.devices.view import View, dense_strides
 from kernellab.kernels.concat.plan import plan
 from kernellab.kernels.concat.problem import Layout, Target
 from kernellab.kernels.conv import plan as conv
 from kernellab.kernels.conv import problem as conv_problem
-from kernellab.kernels.conv.run import file_of
+from kernellab.kernels.conv.run import CONVOLUTION, file_of
 from kernellab.kernels.elementwise import generate
 from kernellab.kernels.elementwise.grouping import Policy
 from kernellab.kernels.elementwise.plan import Style
@@ -26,6 +30,7 @@ from kernellab.kernels.elementwise.trace import trace
 from kernellab.kernels.gemm import plan as gemm
 from kernellab.kernels.gemm import portable, tensor_cores
 from kernellab.kernels.gemm.problem import TENSOR_TYPES
+from kernellab.kernels.gemm.run import PRODUCT
 from tests.kernels.conv.layers import problem_of as conv_problem_of
 from tests.kernels.gemm.problems import AMPERE, HOPPER, problem
 
@@ -151,3 +156,35 @@ def test_an_error_names_file_and_line(tmp_path):
     (tmp_path / "bad.cu").write_text('#include "dialect.h"\n\nKERNEL void f() { oops; }\n')
     with pytest.raises(CompileError, match=r'bad\.cu\(3\): error: identifier "oops" is undefined'):
         compiled(tmp_path / "bad.cu", {"SOME": 1}, "sm_80")
+
+
+@pytest.mark.parametrize("file", ["gemm/persistent.cu", "conv/im2col.cu"])
+def test_a_struct_is_checked_against_the_kernel(file):
+    defines = next(d for f, _, d in builds("sm_90a") if str(f).endswith(file))
+    text = source.load(PACKAGE / "kernels" / file).with_defines(defines)
+    right = PRODUCT if "gemm" in file else CONVOLUTION
+    nvrtc.compile_cubin(text.followed_by(right.checks), "sm_90a")
+    *others, (one, kind), last = right._fields.items()
+    swapped = Struct(right._name, **dict([*others, last, (one, kind)]))
+    with pytest.raises(CompileError, match=f"{one} is packed otherwise"):
+        nvrtc.compile_cubin(text.followed_by(swapped.checks), "sm_90a")
+
+
+def test_a_block_of_arguments_has_each_where_the_driver_reads_it():
+    ptx = ptx_body(compiled("devices/probes.cl", {}, "sm_80").assembly, "fill_bytes")
+    view, seen = View(None, 0, (), (), np.dtype("u1")), []
+
+    def launch(*arguments):
+        table = (ctypes.c_uint64 * 4).from_address(arguments[-2])
+        seen.extend(
+            int.from_bytes(ctypes.string_at(*each), "little")
+            for each in zip(table, (8, 8, 8, 1), strict=True)
+        )
+
+    block = Block([view, Number(np.uint64(0), 0), np.uint8(7)])
+    block.check("fill_bytes", ptx)
+    values = [4096 if each is view else np.uint64(5) for each in block.inputs]
+    block.launcher(launch, 0, 1, 1, 0)(0, values)
+    assert seen == [4096, 0, 5, 7]
+    with pytest.raises(TypeError, match=r"parameters of \[8, 8, 8, 1\] bytes"):
+        Block([view, np.uint32(0), np.uint8(7)]).check("fill_bytes", ptx)

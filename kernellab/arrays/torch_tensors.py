@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kernellab.arrays.library import Library, Maker, gpu, misalignments
 from kernellab.devices.base import OTHER_POOLS, Device
 from kernellab.devices.steps import Place
-from kernellab.devices.view import View
+from kernellab.devices.view import View, is_extra_float
 
 # What PyTorch's own compiler generates calls these, which take half the time of the public ones.
 _INTERNAL: Any = torch._C
@@ -76,13 +76,13 @@ class PyTorch(Library):
     def to_numpy(self, array: Any) -> NDArray[Any]:
         host = array.detach().cpu().resolve_conj().resolve_neg()
         dtype = numpy_dtype(host.dtype)
-        bits = host if dtype.isbuiltin == 1 else host.view(_AS_BITS[dtype.itemsize])
+        bits = host.view(_AS_BITS[dtype.itemsize]) if is_extra_float(dtype) else host
         return np.asarray(bits.numpy()).view(dtype)
 
     as_operand = to_numpy
 
     def from_numpy(self, host: NDArray[Any]) -> Any:
-        if host.dtype.isbuiltin == 1:
+        if not is_extra_float(host.dtype):
             return torch.from_numpy(host)
         bits = host.view(numpy_dtype(_AS_BITS[host.itemsize]))
         return torch.from_numpy(bits).view(torch_dtype(host.dtype))

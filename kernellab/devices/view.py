@@ -49,6 +49,11 @@ def _reach(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
     return sum(min(step, 0) for step in steps), sum(max(step, 0) for step in steps) + itemsize
 
 
+def is_extra_float(dtype: np.dtype[Any]) -> bool:
+    """bfloat16 and the 8-bit floats, which NumPy itself lacks."""
+    return dtype.type.__module__ == "ml_dtypes"
+
+
 def as_plain_array(host: Any) -> np.ndarray[Any, Any]:
     parts = host if isinstance(host, list | tuple) else [host]
     if any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, parts))):

@@ -276,7 +276,7 @@ class Checker:
         for number, result in enumerate(results):
             if device_of(result) is self._device:
                 view, expected = view_of(self._device, result), self._expected[number].on_device
-                if view[2:5] == expected[2:] and view.dtype == self._dtypes[number]:
+                if view[2:5] == expected[2:5] and view.dtype == self._dtypes[number]:
                     comparable[number] = view, expected
         differ = dict(
             zip(comparable, which_differ(self._device, [*comparable.values()]), strict=True)

@@ -9,6 +9,7 @@ import numpy as np
 from kernellab.arrays.kinds import is_array, view_of
 from kernellab.devices.base import Device, Inspected
 from kernellab.devices.parameters import Parameter
+from kernellab.devices.view import is_extra_float
 
 
 def argument(device: Device, parameter: Parameter, value: Any) -> Any:
@@ -36,19 +37,14 @@ def argument(device: Device, parameter: Parameter, value: Any) -> Any:
             raise TypeError(f"{refusal} {value!r}")
         return parameter.dtype.type(int(number))
     scalar = np.array(number).astype(parameter.dtype)
-    return (scalar.view(f"u{scalar.itemsize}") if _is_extra(scalar.dtype) else scalar)[()]
-
-
-def _is_extra(dtype: np.dtype[Any]) -> bool:
-    """One of the floating types that NumPy itself lacks."""
-    return dtype.type.__module__ == "ml_dtypes"
+    return (scalar.view(f"u{scalar.itemsize}") if is_extra_float(scalar.dtype) else scalar)[()]
 
 
 def _may_point_to(parameter: Parameter, given: np.dtype[Any]) -> bool:
     wanted = parameter.dtype
     if wanted is None or wanted == given or wanted in (np.int8, np.uint8):
         return True
-    is_floating = given.kind in "fc" or _is_extra(given)
+    is_floating = given.kind in "fc" or is_extra_float(given)
     itemsize = given.itemsize // 2 if given.kind == "c" else given.itemsize
     if parameter.is_vector:  # It may be there to move 16 bytes at once: refuse only wider ones.
         is_alike = is_floating == (wanted.kind != "i")
@@ -58,7 +54,7 @@ def _may_point_to(parameter: Parameter, given: np.dtype[Any]) -> bool:
         is_fitting = not is_floating or wanted == np.uint16
         return given.names is not None or (is_fitting and itemsize == wanted.itemsize)
     # Libraries that lack bfloat16 or 8-bit floats hold them as integers.
-    return itemsize == wanted.itemsize and given.kind in ("iu" if _is_extra(wanted) else "c")
+    return itemsize == wanted.itemsize and given.kind in ("iu" if is_extra_float(wanted) else "c")
 
 
 def with_dynamic_shared(compiled: Inspected, given: list[Any], nbytes: Any) -> list[Any]:

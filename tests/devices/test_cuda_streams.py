@@ -98,6 +98,6 @@ def test_what_cannot_be_passed_through_is_refused(torch, cuda):
     with pytest.raises(ValueError, match="x requires a gradient"):
         kl.relu(torch.ones(2, device="cuda", requires_grad=True))
     with pytest.raises(TypeError, match="tensor on cpu"):
-        kl.concat([torch.ones(2)])
+        kl.concat([torch.ones(2, device="cuda"), torch.ones(2)])
     with pytest.raises(TypeError, match=r"arrays\[1\] is a CuPy array"):
         kl.concat([torch.ones(2, device="cuda"), cuda.asarray(random_bits((2,), np.float32))])

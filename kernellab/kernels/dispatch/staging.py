@@ -69,9 +69,6 @@ class Arrays:
             for at, array in self.by_position.items()
             if at >= self.first_out and not device_of(array)
         }
-        for first, second in itertools.combinations(on_host, 2):
-            if np.shares_memory(on_host[first], on_host[second]):
-                raise ValueError(f"out[{first}] and out[{second}] overlap")
 
         def deliver(place: int, result: Any) -> Any:
             if place in on_host:
@@ -85,7 +82,11 @@ class Arrays:
         with device.on_stream(allocator.stream(device)()):
             views = self.views(device)
             stand_ins = {at: OnDevice(view, device, allocator) for at, view in views.items()}
-            return _each(deliver, run(stand_ins))
+            returned = run(stand_ins)
+            for first, second in itertools.combinations(on_host, 2):
+                if np.shares_memory(on_host[first], on_host[second]):
+                    raise ValueError(f"out[{first}] and out[{second}] overlap")
+            return _each(deliver, returned)
 
     def _borrowing(
         self, foreign: dict[int, Any], run: Callable[[dict[int, Any]], Any], outs: Sequence[Any]

@@ -31,14 +31,28 @@
 #define maximum(a, b) (a > b || a != a ? a : b)
 #define minimum(a, b) (a < b || a != a ? a : b)
 
+// Intel's CPU runtime can get fmod wrong for tiny operands, so it is given none. Scaling by a power
+// of two is exact, and so is taking a multiple of the divisor off first.
+#ifdef KERNELLAB_CPU
+#define FMOD(T)                                                               \
+  INLINE T fmod_##T(T a, T b) {                                               \
+    const T scale = fabs(b) < 0x1p-64f ? (T)0x1p64f * (sizeof(T) > 4 ? 0x1p64f : 1) : 1; \
+    const T rest = fabs(a) < fabs(b * scale) ? a : fmod(a, b * scale);        \
+    return scale == 1 ? rest : divide_##T(fmod(rest * scale, b * scale), scale); \
+  }
+#else
+#define FMOD(T) INLINE T fmod_##T(T a, T b) { return fmod(a, b); }
+#endif
+
 // The quotient is floored, and the remainder has the divisor's sign.
 #define FLOAT_FUNCTIONS(T)                                                    \
+  FMOD(T)                                                                     \
   INLINE T remainder_##T(T a, T b) {                                          \
-    const T rest = fmod(a, b);                                                \
+    const T rest = fmod_##T(a, b);                                            \
     return rest == 0 ? copysign((T)0, b) : (rest < 0) != (b < 0) ? rest + b : rest; \
   }                                                                           \
   INLINE T floor_divide_##T(T a, T b) {                                       \
-    const T rest = fmod(a, b);                                                \
+    const T rest = fmod_##T(a, b);                                            \
     T nearly_whole = divide_##T(a - rest, b);                                 \
     if (rest != 0 && (rest < 0) != (b < 0)) nearly_whole -= 1;                \
     const T whole = floor(nearly_whole);                                      \

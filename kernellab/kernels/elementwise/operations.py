@@ -134,15 +134,19 @@ def special_type(name: str, operands: Sequence[Any]) -> np.dtype[Any]:
 def clip(graph: Builder, operand: int, low: int | None, high: int | None) -> int:
     examples = [None if each is None else _example(graph, each) for each in (low, high)]
     dtype = np.clip(_example(graph, operand), *examples).dtype
-    result = cast(graph, operand, dtype)
+    result, own_type = cast(graph, operand, dtype), np.result_type(_example(graph, operand))
     for name, bound in (("maximum", low), ("minimum", high)):
         if bound is None:
             continue
-        if graph.nodes[bound].dtype is int and dtype.kind in "iu":
-            # NumPy lets an integer bound lie beyond what the type can hold.
-            limit = np.iinfo(dtype).min if name == "maximum" else np.iinfo(dtype).max
+        is_ignored = None
+        if graph.nodes[bound].dtype is int and own_type.kind in "iu":
+            # NumPy ignores a Python integer at or beyond the end of the operand's own type.
+            limit = np.iinfo(own_type).min if name == "maximum" else np.iinfo(own_type).max
+            if name == "minimum" and dtype != own_type:  # The other bound may be beyond it too.
+                is_ignored = on_host(graph, "ge", bound, constant(graph, limit))
             bound = _limited(graph, bound, name[:3], limit)
-        result = _elementwise(graph, name, (result, bound), (dtype, dtype), dtype)
+        clipped = _elementwise(graph, name, (result, bound), (dtype, dtype), dtype)
+        result = clipped if is_ignored is None else where(graph, is_ignored, result, clipped)
     return result
 
 

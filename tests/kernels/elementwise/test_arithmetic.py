@@ -224,3 +224,24 @@ def test_print_options_do_not_change_a_constant(device):
     with np.printoptions(legacy="1.13"):
         actual = kl.fuse(lambda x: x * 0.123456789)(device.asarray(x))
     assert_same_values(actual, x * 0.123456789)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_remainders_of_tiny_numbers(device, dtype):
+    tiny = np.finfo(dtype).tiny * np.linspace(0.25, 40, 999, dtype=dtype)
+    tiny[0] = 1.942995e-38
+    divide = kl.fuse(lambda a, b: (a // b, a % b))
+    for a in (tiny, 3 * tiny, -tiny[::-1], tiny * dtype(2**90)):
+        for ours, numpys in zip(
+            divide(*map(device.asarray, (a, tiny))), divmod(a, tiny), strict=True
+        ):
+            np.testing.assert_array_equal(kl.to_numpy(ours), numpys)
+
+
+@pytest.mark.parametrize("low_type", ["uint8", "int32", "float32"])
+def test_clip_ignores_a_bound_beyond_the_operands_type(device, low_type):
+    a, low = np.uint8([1, 200, 255]), np.array([999, 0, 7]).astype(low_type)
+    clip = kl.fuse(lambda a, low, high: np.clip(a, low, high))
+    for high in (100, 254, 255, 256, 2**70):
+        ours = kl.to_numpy(clip(device.asarray(a), device.asarray(low), high))
+        np.testing.assert_array_equal(ours, np.clip(a, low, high), strict=True)

@@ -31,10 +31,14 @@ def traced_call(called: Any, values: Sequence[Any], outs: Sequence[Any], options
     are_tensors = tuple([isinstance(value, torch.Tensor) for value in values])
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
     numbers = [value for value in values if not isinstance(value, torch.Tensor)]
+    if not tensors or not all(
+        [isinstance(each, (int, float, torch.SymInt, torch.SymFloat)) for each in numbers]
+    ):  # noqa: C419
+        return _outside_the_graph(called, values, outs, options)
     if torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors]):  # noqa: C419
         raise ValueError("an operand requires a gradient, which would be lost; detach() it")
     details = f"{(_constant(options), are_tensors)}"
-    results = torch.ops.kernellab.call(called.name, details, tensors, numbers)
+    results = [*torch.ops.kernellab.call(called.name, details, tensors, numbers)]
     for place, out in enumerate(outs):
         if out is not None:
             if out.shape != results[place].shape or out.dtype != results[place].dtype:
@@ -42,6 +46,11 @@ def traced_call(called: Any, values: Sequence[Any], outs: Sequence[Any], options
             results[place] = out.copy_(results[place])
     form = _form(called.name, details)
     return results[0] if form == "" else tuple(results) if form == "tuple" else list(results)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator, unused-ignore]
+def _outside_the_graph(called: Any, *call: Any) -> Any:
+    return called.run(*call)
 
 
 def _constant(option: Any) -> Any:

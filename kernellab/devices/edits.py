@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 Stamp = tuple[int, int, int] | None
+_SECONDS_BETWEEN_LOOKS = 0.2
 
 
 def stamp(path: Path) -> Stamp:
@@ -21,7 +22,7 @@ def are_current(stamps: Mapping[Path, Stamp]) -> bool:
 
 
 class Watch:
-    """For code that cannot ask the file system at every call. It looks 2% of the time at most."""
+    """For code that cannot ask the file system at every call. That takes longer than a launch."""
 
     def __init__(self) -> None:
         self.stamps: dict[Path, Stamp] = {}
@@ -29,12 +30,15 @@ class Watch:
         """By `time.monotonic`."""
 
     def has_seen_an_edit(self) -> bool:
-        start, stamps = time.monotonic(), self.stamps.copy()
-        edited = [path for path, then in stamps.items() if stamp(path) != then]
-        self.next_look = start + min(50 * (time.monotonic() - start), 0.1)
+        self.next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+        edited = [path for path, then in self.stamps.copy().items() if stamp(path) != then]
         for path in edited:
             self.stamps.pop(path, None)
         return bool(edited)
+
+    def look_soon(self) -> None:
+        """A script that has seen a result can edit a file faster than a person can."""
+        self.next_look = 0.0
 
 
 compiled_files = Watch()

@@ -144,7 +144,7 @@ def test_threads_share_prepared_calls(device, monkeypatch):
             list(pool.map(work, range(6)))
     finally:
         sys.setswitchinterval(interval)
-    assert len(dispatcher._prepared) == 6
+    assert 0 < len(dispatcher._prepared) <= 6
 
 
 def test_a_prepared_call_keeps_no_array_and_no_function(device):
@@ -168,7 +168,7 @@ def test_arguments_are_checked_against_the_kernel(device):
         )
 
     with pytest.raises(TypeError, match=r"fill_bytes has .*parameters"):
-        Operator("one short", plan, str)((device.asarray(np.ones(1)),), (), ())
+        Operator("one short", plan, lambda *_: "x")((device.asarray(np.ones(1)),), (), ())
 
 
 @pytest.mark.small

@@ -29,9 +29,9 @@ def on_gpu(place):
 
 
 gated = kl.fuse(lambda gate, up: gate * kl.sigmoid(gate) * up)
-normed = kl.fuse(lambda x, squares, gain, width: x / np.sqrt(squares / width + 1e-5) * gain)
+normed = kl.fuse(lambda x, sums, gain, n: (x / np.sqrt(sums / n + 1e-5) * gain).astype(x.dtype))
 squared = kl.fuse(lambda x: x * x)
-exponent = kl.fuse(lambda scores, scale: np.exp(scores * scale))
+exponent = kl.fuse(lambda scores, scale: np.exp(scores * scale).astype(scores.dtype))
 add, divide = kl.fuse(lambda a, b: a + b), kl.fuse(lambda a, b: a / b)
 in_a_tuple = kl.fuse(lambda a: (a,))
 WIDTH, HEADS = 64, 2

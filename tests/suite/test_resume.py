@@ -8,7 +8,7 @@ from tests.suite.commands import cli, notebook
 CODE = """
 import numpy as np, kernellab as kl
 from lib.deep import factor
-lab = kl.Experiment("mine", device=device, out=out)
+lab = kl.Experiment("mine", out=out)
 x = lab.device.asarray(np.ones(8, "f"))
 kernel = kl.Kernel("../" + "elsewhere/k." + "cl")
 lab.compare("case", {"k": kernel}, (x,), reference=lambda x: factor * x, budget=0)

@@ -122,6 +122,7 @@ class Operator:
             _keep(table, (reader, reader([device.place(*view[:2]) for view in listed])), prepared)
         elif key[-1] is not None:
             _keep(table, key, prepared)
+        compiled_files.look_soon()
         return recording.finisher(work)(recording.made, outs)
 
 

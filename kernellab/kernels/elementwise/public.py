@@ -149,10 +149,10 @@ _ALONE = {function.__name__: Fused(function) for function in (relu, sigmoid, fma
 def _special(name: str, operands: Sequence[Any], out: Any) -> Any:
     if isinstance(out, tuple | list) and len(out) == 1:
         (out,) = out
-    if is_compiling():
-        return _ALONE[name](*operands, out=out)
     if under_way and any(map(is_traced, (*operands, out))):
         return apply_special(name, operands, out)
+    if is_compiling() and not under_way:
+        return _ALONE[name](*operands, out=out)
     if any(library_of(x) is not NUMPY or is_foreign(type(x)) for x in (*operands, out)):
         return _ALONE[name](*operands, out=out)
     # NumPy's own work, so that a function's __wrapped__ is a reference that no kernel touches.

@@ -23,6 +23,7 @@ _library.define(
     "call(str name, str details, Tensor[] tensors, Scalar[] numbers) -> Tensor[]",
     tags=torch.Tag.needs_fixed_stride_order,
 )
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 _forms: dict[tuple[str, str], Any] = {}
 _parsed = functools.lru_cache(maxsize=1024)(ast.literal_eval)
 
@@ -31,11 +32,9 @@ def traced_call(called: Any, values: Sequence[Any], outs: Sequence[Any], options
     are_tensors = tuple([isinstance(value, torch.Tensor) for value in values])
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
     numbers = [value for value in values if not isinstance(value, torch.Tensor)]
-    if not tensors or not all(
-        [isinstance(each, (int, float, torch.SymInt, torch.SymFloat)) for each in numbers]
-    ):  # noqa: C419
+    if not tensors or not all(isinstance(each, _NUMBERS) for each in numbers):
         return _outside_the_graph(called, values, outs, options)
-    if torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors]):  # noqa: C419
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         raise ValueError("an operand requires a gradient, which would be lost; detach() it")
     details = f"{(_constant(options), are_tensors)}"
     results = [*torch.ops.kernellab.call(called.name, details, tensors, numbers)]

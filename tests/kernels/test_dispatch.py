@@ -16,6 +16,8 @@ from kernellab.devices.view import dense_strides
 from kernellab.kernels.dispatch import operator as dispatcher
 from kernellab.kernels.dispatch.operator import Operator
 from kernellab.kernels.dispatch.work import Result, Work
+from kernellab.kernels.elementwise.grouping import Policy
+from kernellab.kernels.elementwise.public import Fused
 from tests.arrays import assert_same_bits
 
 scaled = kl.fuse(lambda a, b, by: a * by + b)
@@ -114,6 +116,16 @@ def test_a_warm_call_plans_nothing_and_logs_the_same(device, call, monkeypatch):
         found, expected = outcome(device, call, facts, 1)
     assert warm == cold != []
     assert all(map(np.array_equal, found, expected))
+
+
+@pytest.mark.parametrize("rows", [8, 1 << 15])
+def test_temporaries_of_any_size_are_made_again(device, rows):
+    chain = Fused(
+        lambda a, b: (a + b) * (a - b) + a, Policy(unfused={"add", "subtract", "multiply"})
+    )
+    for seed in range(2):
+        a, b = np.random.default_rng(seed).random((2, rows, 8), np.float32)
+        assert_same_bits(chain(device.asarray(a), device.asarray(b)), chain.__wrapped__(a, b))
 
 
 def test_an_option_of_the_wrong_type_is_refused_when_warm(device):

@@ -4,6 +4,7 @@ Each array of the call has a slot: first the caller's, then the results, then th
 Numbers have the slots from the end backwards.
 """
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from kernellab.kernels.dispatch.work import Work
 
 Prepared = Callable[[Sequence[Any], Sequence[Any], list[Place]], Any]
 """Takes the arguments, the outs, and the places of the arrays among them."""
+_LINE, _MOST_SHARED_BYTES = 512, 1 << 20
 
 
 class _Launch(NamedTuple):
@@ -30,7 +32,7 @@ class Recording:
         self._device, self._library = device, library
         self._starts: list[int] = []
         self._results: list[Maker] = []
-        self._temporaries: dict[int, Maker] = {}
+        self._temporaries: dict[int, int] = {}
         self._launches: list[_Launch] = []
         self._logged: list[tuple[Any, int]] = []
         self.made: list[Any] = []
@@ -47,7 +49,7 @@ class Recording:
 
     def temporary(self, nbytes: int) -> tuple[Any, int, int]:
         slot = len(self._starts)
-        self._temporaries[slot] = maker = self._library.scratch(self._device, nbytes)
+        self._temporaries[slot], maker = nbytes, self._library.scratch(self._device, nbytes)
         memory, offset = self._room(maker, maker.make())
         self._starts.append(offset)
         return memory, offset, slot
@@ -85,10 +87,10 @@ class Recording:
         is_current, stream_of = device.is_current, self._library.stream(device)
         makers, finish = self._results, self.finisher(work)
         is_bare = not work.form and not any(maker.finish for maker in makers)
+        room, workspace = [None] * len(self._temporaries), self._workspace()
         launches = [(launch.run, self._picker(launch)) for launch in self._launches]
-        if self._temporaries:
+        if self._temporaries and not workspace:
             launches = [(self._with_temporaries(launches), list)]
-        room = [None] * len(self._temporaries)
 
         def call(values: Sequence[Any], outs: Sequence[Any], places: list[Place]) -> Any:
             if not is_current():
@@ -98,6 +100,8 @@ class Recording:
             for make, place, _ in makers:
                 made.append(array := make())
                 places.append(place(array))
+            if workspace:
+                places.append(workspace.place(_alive := workspace.make()))
             places += room
             if numbers:
                 places += reversed(numbers(values))
@@ -114,13 +118,22 @@ class Recording:
         slots, shifts = launch.slots, launch.shifts
         if not any(shifts) and len(slots) > 1:
             return operator.itemgetter(*slots)
-        is_flat = self._device.info.flat_addresses
-
-        def shifted(place: Place, shift: int) -> Place:
-            return place + shift if is_flat else (place[0], place[1] + shift)
-
         pairs = [*zip(slots, shifts, strict=True)]
-        return lambda places: [shifted(places[s], by) if by else places[s] for s, by in pairs]
+        if self._device.info.flat_addresses:
+            return lambda at: [at[slot] + by if by else at[slot] for slot, by in pairs]
+        return lambda at: [(at[s][0], at[s][1] + by) if by else at[s] for s, by in pairs]
+
+    def _workspace(self) -> Maker | None:
+        """Small temporaries share one allocation, in the first one's slot, to save host time."""
+        sizes = [-(-nbytes // _LINE) * _LINE for nbytes in self._temporaries.values()]
+        if not 0 < sum(sizes) <= _MOST_SHARED_BYTES:
+            return None
+        starts = dict(zip(self._temporaries, itertools.accumulate(sizes, initial=0), strict=False))
+        for _, slots, shifts in self._launches:
+            for at, slot in enumerate(slots):
+                if slot in starts:
+                    slots[at], shifts[at] = min(starts), shifts[at] + starts[slot]
+        return self._library.scratch(self._device, sum(sizes))
 
     def _with_temporaries(self, launches: list[tuple[Run, Any]]) -> Run:
         """Each lives from the first launch that uses it to the last."""
@@ -132,7 +145,9 @@ class Recording:
         born: list[list[tuple[int, Maker]]] = [[] for _ in launches]
         spent: list[list[int]] = [[] for _ in launches]
         for slot in first:
-            born[first[slot]].append((slot, self._temporaries[slot]))
+            born[first[slot]].append(
+                (slot, self._library.scratch(self._device, self._temporaries[slot]))
+            )
             spent[last[slot]].append(slot)
         turns = [*zip(born, launches, spent, strict=True)]
 

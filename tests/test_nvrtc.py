@@ -184,7 +184,7 @@ def test_a_block_of_arguments_has_each_where_the_driver_reads_it():
     block = Block([view, Number(np.uint64(0), 0), np.uint8(7)])
     block.check("fill_bytes", ptx)
     values = [4096 if each is view else np.uint64(5) for each in block.inputs]
-    block.launcher(launch, 0, 1, 1, 0)(0, values)
+    block.launcher(launch, 0, 1, 1, 0)(0, *values)
     assert seen == [4096, 0, 5, 7]
     with pytest.raises(TypeError, match=r"parameters of \[8, 8, 8, 1\] bytes"):
         Block([view, np.uint32(0), np.uint8(7)]).check("fill_bytes", ptx)

@@ -3,11 +3,12 @@
 import functools
 import operator
 from collections.abc import Hashable, Sequence
+from math import gcd
 from typing import Any
 
 import cupy
 
-from kernellab.arrays.library import Library, Maker, gpu, misalignments
+from kernellab.arrays.library import ALIGNMENT, Library, Maker, gpu, misalignments
 from kernellab.devices.base import Device
 from kernellab.devices.steps import Place
 from kernellab.devices.view import View, dense_strides
@@ -24,12 +25,14 @@ class CuPy(Library):
 
     def read(self, arrays: Sequence[Any]) -> tuple[Hashable, list[Place]]:
         places = [*map(_address, arrays)]
-        return (misalignments(places), *map(_layout, arrays)), places
+        alignment = gcd(ALIGNMENT, *places) == ALIGNMENT or misalignments(places)
+        return (alignment, *map(_layout, arrays)), places
 
     def maker(self, device: Device, like: View) -> Maker:
         is_usual = like.strides == dense_strides(like.shape, like.dtype.itemsize)
         layout = () if is_usual else (None, like.strides)  # Strides take time to check.
-        return Maker(functools.partial(cupy.ndarray, like.shape, like.dtype, *layout), _address)
+        new = functools.partial(cupy.ndarray.__new__, cupy.ndarray)  # Its __init__ does nothing.
+        return Maker(functools.partial(new, like.shape, like.dtype, *layout), _address)
 
 
 LIBRARY = CuPy()

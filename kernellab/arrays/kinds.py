@@ -83,8 +83,14 @@ def home_of(
     return home, device or discovery.device(), device is not None
 
 
-def is_compiling() -> bool:
+def is_tracing() -> bool:
     """Whether torch.compile is tracing this call, which can then do only what it can trace."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
+def is_exporting() -> bool:
+    """Whether tensors may be stand-ins, as when torch.export runs the code itself."""
     torch = sys.modules.get("torch")
     return torch is not None and torch.compiler.is_compiling()
 

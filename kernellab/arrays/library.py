@@ -1,7 +1,6 @@
 """What kernellab needs of an array library. The defaults are NumPy's."""
 
 import functools
-import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -123,8 +122,7 @@ class Uploaded(Library):
 
 
 def misalignments(addresses: Sequence[int]) -> Hashable:
-    is_usual = math.gcd(ALIGNMENT, *addresses) == ALIGNMENT
-    return is_usual or tuple([address % ALIGNMENT for address in addresses])
+    return tuple([address % ALIGNMENT for address in addresses])
 
 
 @functools.cache

@@ -49,7 +49,7 @@ def traced_call(called: Any, values: Sequence[Any], outs: Sequence[Any], options
 
 @torch.compiler.disable  # type: ignore[untyped-decorator, unused-ignore]
 def _outside_the_graph(called: Any, *call: Any) -> Any:
-    return called.run(*call)
+    return called.call(*call, False)
 
 
 def _constant(option: Any) -> Any:
@@ -72,7 +72,7 @@ def _in_order(details: str, tensors: Sequence[Any], numbers: Sequence[Any]) -> l
 
 def _run(name: str, details: str, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
     values = _in_order(details, tensors, numbers) if numbers else tensors
-    returned = kinds.operators[name].run(values, (), _parsed(details)[0])
+    returned = kinds.operators[name].call(values, (), _parsed(details)[0], False)
     return [returned] if isinstance(returned, torch.Tensor) else list(returned)
 
 

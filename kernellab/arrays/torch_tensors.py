@@ -1,14 +1,16 @@
 """PyTorch tensors. On a GPU: no copy, PyTorch's allocator and its current stream."""
 
 import functools
+import operator
 from collections.abc import Callable, Hashable, Sequence
+from math import gcd
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from kernellab.arrays.library import Library, Maker, gpu, misalignments
+from kernellab.arrays.library import ALIGNMENT, Library, Maker, gpu, misalignments
 from kernellab.devices.base import OTHER_POOLS, Device
 from kernellab.devices.steps import Place
 from kernellab.devices.view import View, is_extra_float
@@ -16,8 +18,7 @@ from kernellab.devices.view import View, is_extra_float
 # What PyTorch's own compiler generates calls these, which take half the time of the public ones.
 _INTERNAL: Any = torch._C
 _GUARDS = _INTERNAL._dynamo.guards
-_MANY = 8
-_MOST_GUARDS = 256
+_MOST_CLUES, _MOST_FOR_A_CLUE = 4096, 8
 _address, _is_grad_enabled = torch.Tensor.data_ptr, torch.is_grad_enabled
 _AS_BITS = {1: torch.uint8, 2: torch.int16}  # PyTorch and NumPy do not trade bfloat16 or float8.
 
@@ -46,11 +47,15 @@ def _layouts(tensors: Sequence[Any]) -> Hashable:
     )
 
 
+def _guard_of(*tensors: Any) -> Any:
+    return _GUARDS.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
 class PyTorch(Library):
     name = "PyTorch"
 
     def __init__(self) -> None:
-        self._guarded: dict[Hashable, tuple[Any, Hashable]] = {}
+        self._guarded: dict[Hashable, list[tuple[Any, Hashable]]] = {}
         self.adopt = torch.from_dlpack
 
     def device_of(self, array: Any) -> Device | None:
@@ -96,27 +101,34 @@ class PyTorch(Library):
         torch.autograd.graph.increment_version(array)
 
     def read(self, arrays: Sequence[Any]) -> tuple[Hashable, list[Place]]:
+        """PyTorch's guards compare tensors with earlier ones eight times as fast as Python can."""
         try:
             places = [*map(_address, arrays)]
-            layouts = _layouts(arrays) if len(arrays) < _MANY else self._of_many(arrays)
+            clue = len(arrays), arrays[0].numel(), arrays[-1].numel()
+            for are_alike, layouts in self._guarded.get(clue, ()):  # noqa: B007
+                if are_alike(*arrays):
+                    break
+            else:
+                layouts = self._guard(clue, arrays)
         except RuntimeError:  # Such as a sparse one, of which `check` will say more.
             return None, []
-        return (layouts, misalignments(places), _is_grad_enabled()), places
+        alignment = gcd(ALIGNMENT, *places) == ALIGNMENT or misalignments(places)
+        return (layouts, alignment, _is_grad_enabled()), places
 
-    def _of_many(self, tensors: Sequence[Any]) -> Hashable:
-        """PyTorch's guards compare tensors with earlier ones eight times as fast as Python can."""
-        clue = len(tensors), tensors[0].shape, tensors[-1].shape
-        known = self._guarded.get(clue)
-        if known and known[0].check(*tensors):
-            return known[1]
+    def _guard(self, clue: Hashable, tensors: Sequence[Any]) -> Hashable:
         layouts = frozenset([_layouts(tensors)])  # It keeps its hash.
-        if not known or known[1] != layouts:
-            if len(self._guarded) >= _MOST_GUARDS:
-                self._guarded.clear()
-            guards = _GUARDS.TensorGuards(
-                *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
-            )
-            self._guarded[clue] = guards, layouts
+        are_alike = _guard_of(*tensors)
+        if len({*map(id, tensors)}) < len(tensors):  # One guard refuses a tensor given twice.
+            checks = [*map(_guard_of, tensors)]
+
+            def are_alike(*others: Any) -> bool:
+                return all(map(operator.call, checks, others))
+
+        if len(self._guarded) >= _MOST_CLUES:
+            self._guarded.clear()
+        self._guarded[clue] = [(are_alike, layouts), *self._guarded.get(clue, ())][
+            :_MOST_FOR_A_CLUE
+        ]
         return layouts
 
     def stream(self, device: Device) -> Callable[[], int]:

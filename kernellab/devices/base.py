@@ -343,7 +343,7 @@ class Device(ABC):
             for each in step.inputs
         ]
         with self.activate():
-            step.run(self.stream(), values)
+            step.run(self.stream(), *values)
         if recording := recorder.get():
             recording.add(step)
 
@@ -397,8 +397,9 @@ class Device(ABC):
 
     # Time
 
-    def is_current(self) -> bool:
-        return True
+    def context(self) -> tuple[Callable[[], int], int]:
+        """A quick function, and what it gives whenever `activate` has nothing to do."""
+        return int, 0
 
     def activate(self) -> AbstractContextManager[Any]:
         """Make this the device that the array library itself uses."""

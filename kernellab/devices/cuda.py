@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import Any
@@ -137,7 +137,11 @@ class CudaDevice(Device):
         self.architecture = "sm_90a" if capability == (9, 0) else "sm_{}{}".format(*capability)
         self.threads_per_unit: int = facts["maxThreadsPerMultiProcessor"]
 
-    def is_current(self) -> bool:
+    def context(self) -> tuple[Callable[[], int], int]:
+        with self.activate():
+            return driver.ctxGetCurrent, driver.ctxGetCurrent()
+
+    def _is_current(self) -> bool:
         if runtime.getDevice() != self.index:
             return False
         if not driver.ctxGetCurrent():  # A new thread, which the driver's own calls would refuse.
@@ -145,7 +149,7 @@ class CudaDevice(Device):
         return True
 
     def activate(self) -> AbstractContextManager[Any]:
-        return _ALREADY_CURRENT if self.is_current() else cupy.cuda.Device(self.index)
+        return _ALREADY_CURRENT if self._is_current() else cupy.cuda.Device(self.index)
 
     def view(self, array: Any) -> View:
         pointer = array.data

@@ -1,5 +1,6 @@
 """A CUDA kernel's arguments in one block of memory, in which only the addresses change."""
 
+import functools
 import itertools
 import re
 import struct
@@ -66,23 +67,33 @@ class Block:
         """`shape` is the function, the groups, the threads and the bytes of shared memory."""
         function, groups, threads, shared = shape
         block, in_use = self._bytes, threading.Lock()
+        table, count = len(block) + -len(block) % 8, len(self._spans)
+        block += bytes(table + 8 * count - len(block))  # The parameters' addresses follow them.
         first = np.frombuffer(block, np.uint8).ctypes.data
-        table = np.array([first + start for start, _ in self._spans], np.uint64)
-        table_address = table.ctypes.data
+        struct.pack_into(f"={count}Q", block, table, *(first + start for start, _ in self._spans))
+        table_address = first + table
         converters = [(at, hole.convert) for at, hole in enumerate(self._holes) if hole.convert]
         stretches = self._stretches()
 
-        def run(stream: int, values: Sequence[Any], _keep: Any = table) -> None:
-            if converters:
-                values = list(values)
-                for at, convert in converters:
-                    values[at] = convert(values[at])
+        def run(stream: int, *given: Any) -> None:
+            values = list(given)
+            for at, convert in converters:
+                values[at] = convert(values[at])
             with in_use:
                 for pack_into, offset, some in stretches:
                     pack_into(block, offset, *values[some])
                 launch(function, groups, 1, 1, threads, 1, 1, shared, stream, table_address, 0)
 
-        return run
+        if converters or len(stretches) != 1:
+            return run
+        pack = functools.partial(stretches[0][0], block, stretches[0][1])
+
+        def run_on_addresses(stream: int, *addresses: int) -> None:
+            with in_use:
+                pack(*addresses)
+                launch(function, groups, 1, 1, threads, 1, 1, shared, stream, table_address, 0)
+
+        return run_on_addresses
 
     def _stretches(self) -> list[tuple[Callable[..., None], int, slice]]:
         holes = self._holes

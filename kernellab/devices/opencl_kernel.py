@@ -88,7 +88,7 @@ class OpenCLKernel(Kernel):
             raise TypeError(f"{self.name} has {self._kernel.num_args} parameters, not {position}")
         items, local, set_arg = (groups * threads,), (threads,), self._kernel.set_arg
 
-        def run(stream: int, values: Sequence[Any]) -> None:
+        def run(stream: int, *values: Any) -> None:
             with self._arguments_in_use:
                 if self._last_constants is not constants:
                     self._last_constants = None

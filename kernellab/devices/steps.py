@@ -11,8 +11,8 @@ from kernellab.devices.view import View
 
 Place = Any
 """Where an array starts: an address on CUDA, a buffer and an offset on OpenCL."""
-Run = Callable[[int, Sequence[Any]], None]
-"""Takes a stream, and the place or the value of each of a step's inputs."""
+Run = Callable[..., None]
+"""Takes a stream, and then the place or the value of each of a step's inputs."""
 
 
 class Number(NamedTuple):

@@ -42,7 +42,7 @@ def mapped(view: View, box: Shape | Windows) -> Mapped:
         extent = [fastest_first(driver.cuuint32_t, box)]
     status, encoded = encode(
         # The engine moves bits, so only the size matters.
-        driver.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * strides[-1]}"],
+        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * strides[-1]}"),
         len(shape),
         view.offset,
         fastest_first(driver.cuuint64_t, shape),

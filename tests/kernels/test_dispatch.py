@@ -180,7 +180,7 @@ def test_arguments_are_checked_against_the_kernel(device):
         )
 
     with pytest.raises(TypeError, match=r"fill_bytes has .*parameters"):
-        Operator("one short", plan, lambda *_: "x")((device.asarray(np.ones(1)),), (), ())
+        Operator("one short", plan, lambda *_: "x").call((device.asarray(np.ones(1)),), (), ())
 
 
 @pytest.mark.small

@@ -135,6 +135,28 @@ def test_every_operator_compiles(place):
         assert torch.equal(*outs) and torch.equal(y, eager) and y.stride() == eager.stride()
 
 
+def test_a_module_can_be_exported(place):
+    class Twice(torch.nn.Module):
+        def forward(self, x):
+            return kl.concat([x, kl.matmul(x, x)])
+
+    x = torch.ones(2, 2, device=place)
+    assert (
+        torch.export.export(Twice(), (x,)).module()(3 * x).tolist() == [[3, 3]] * 2 + [[18, 18]] * 2
+    )
+
+
+def test_the_fingerprint_tells_tensors_apart(place):
+    from kernellab.arrays.torch_tensors import LIBRARY
+
+    x, y = torch.ones(2, 4, 4, device=place, dtype=torch.complex64)
+    others = [y, y.T, y.conj(), y._neg_view(), y.reshape(2, 8), y.real, y.clone().requires_grad_()]
+    for _ in range(2):
+        for firsts in ([x], [x, x]):
+            assert len({LIBRARY.read([*firsts, each])[0] for each in others}) == len(others)
+        assert LIBRARY.read([x, y])[0] == LIBRARY.read([y, x])[0] == LIBRARY.read([x, x])[0]
+
+
 def test_the_first_call_of_all_may_be_compiled(place, tmp_path, device):
     script = f"""
 import torch, kernellab as kl

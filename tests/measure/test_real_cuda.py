@@ -88,9 +88,10 @@ def test_a_template_is_named_and_tuned(device, name):
     space = {"threads": [64, 256]} | ({"BLOCK": [64]} if "BLOCK" in name else {})
     where = (lambda threads, BLOCK: threads == BLOCK) if "BLOCK" in name else None
     options = {"source": RMS, "reference": rms_reference, "remember": False, "where": where}
-    assert set(kl.tune(kernel, space, args, **options).frame.status) <= {"ok", "dropped"}
+    best = (tuned := kl.tune(kernel, space, args, **options)).best
+    assert set(tuned.frame.status) <= {"ok", "dropped"}
     with pytest.raises(TypeError, match="was given an array of float16"):
-        kernel(device.asarray(x.astype("e")), *args[1:], out=args[0], BLOCK=256)
+        kernel(device.asarray(x.astype("e")), *args[1:], out=args[0], **best)
 
 
 def test_dynamic_shared_memory_is_sized_and_tuned(device):

@@ -24,23 +24,23 @@ def concat(arrays: Iterable[Any], axis: int | None = 0, *, out: Any = None) -> A
     The result is the operands' kind of array, in their memory order if they share one.
     """
     axis = axis if axis is None or type(axis) is int else _whole(axis)
-    return _CONCAT(_listed(arrays), () if out is None else (out,), (axis,))
+    return _CONCAT.call(_listed(arrays), () if out is None else (out,), (axis,))
 
 
 def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     """Split an array as `numpy.split` does, but into C-contiguous copies."""
-    pieces: list[Any] = _SPLIT((x,), (), (_cuts(indices_or_sections), _whole(axis)))
+    pieces: list[Any] = _SPLIT.call((x,), (), (_cuts(indices_or_sections), _whole(axis)))
     return pieces
 
 
 def stack(arrays: Iterable[Any], axis: int = 0, *, out: Any = None) -> Any:
     """Join arrays of one shape and type along a new axis, as `numpy.stack` does."""
-    return _STACK(_listed(arrays), () if out is None else (out,), (_whole(axis),))
+    return _STACK.call(_listed(arrays), () if out is None else (out,), (_whole(axis),))
 
 
 def unstack(x: Any, axis: int = 0) -> tuple[Any, ...]:
     """The slices along an axis, as `numpy.unstack` gives them, but as C-contiguous copies."""
-    slices: tuple[Any, ...] = _UNSTACK((x,), (), (_whole(axis),))
+    slices: tuple[Any, ...] = _UNSTACK.call((x,), (), (_whole(axis),))
     return slices
 
 

@@ -65,10 +65,9 @@ def _with_uploaded_table(
         with device.on_stream(stream):
             return device.put(np.frombuffer(pack_words(offsets) + geometry, np.uint8))
 
-    def run(stream: int, places: Sequence[Place]) -> None:
-        joined, *pieces = places
+    def run(stream: int, joined: Place, *pieces: Place) -> None:
         table = uploaded(stream, *([offset for _, offset in pieces] if buffers else pieces))
-        as_buffers = pieces + pieces[:1] * spare if buffers else []
-        inner(stream, [joined, device.place(table.memory, table.offset), *as_buffers])
+        as_buffers = pieces + pieces[:1] * spare if buffers else ()
+        inner(stream, joined, device.place(table.memory, table.offset), *as_buffers)
 
     return Step([arguments[0], *members], run, logged)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernellab.arrays.kinds import is_compiling
+from kernellab.arrays.kinds import is_tracing
 from kernellab.devices.base import Device
 from kernellab.devices.view import Shape, View
 from kernellab.kernels.conv.choice import chosen
@@ -55,8 +55,10 @@ def convolve(
     """`choose` stands in for the model and the searches."""
     if not type(stride) is type(padding) is type(dilation) is type(groups) is int:
         stride, padding, dilation, groups = _checked(stride, padding, dilation, groups)
-    options = stride, padding, dilation, groups, choose, not is_compiling() and is_tuning()
-    return _CONV2D((x, w) if bias is None else (x, w, bias), () if out is None else (out,), options)
+    options = stride, padding, dilation, groups, choose, not is_tracing() and is_tuning()
+    return _CONV2D.call(
+        (x, w) if bias is None else (x, w, bias), () if out is None else (out,), options
+    )
 
 
 def _plan(device: Device, views: Sequence[View], *options: Any) -> Work:

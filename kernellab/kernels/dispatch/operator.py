@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernellab.arrays import kinds
-from kernellab.arrays.kinds import NUMPY, is_compiling, library_of
+from kernellab.arrays.kinds import NUMPY, is_tracing, library_of
 from kernellab.arrays.library import Library
 from kernellab.devices.base import Device
 from kernellab.devices.edits import compiled_files
@@ -41,7 +41,7 @@ def _keep(table: dict[Any, Any], key: Hashable, value: Any) -> None:
 
 
 class Operator:
-    """Call it with the operands, the outs if there are any, and hashable options.
+    """Its `call` takes the operands, the outs if there are any, and hashable options.
 
     Args:
         name: Its own, among all operators.
@@ -61,25 +61,28 @@ class Operator:
         self.name, self.plan, self._name_of, self._numbers = name, plan, name_of, numbers
         kinds.operators[name] = self
 
-    def __call__(self, values: Sequence[Any], outs: Sequence[Any], options: Any) -> Any:
-        if is_compiling():
+    def call(
+        self, values: Sequence[Any], outs: Sequence[Any], options: Any, may_trace: bool = True
+    ) -> Any:
+        if may_trace and is_tracing():
             return kinds.traced_call(self, values, outs, options)
-        return self.run(values, outs, options)
-
-    def run(self, values: Sequence[Any], outs: Sequence[Any], options: Any) -> Any:
         everything = (*values, *outs) if outs else values
-        classes = tuple(map(type, everything))
+        classes = (*map(type, everything),)
         read, library = _readers.get(classes) or _reader_of(classes, everything)
         if monotonic() > compiled_files.next_look and compiled_files.has_seen_an_edit():
             forget()
         fingerprint, places = read(everything)
         key = self.name, options, len(outs), classes, fingerprint
         prepared = _prepared.get(key)
-        if not outs:
-            return prepared(values, outs, places) if prepared else self._cold(key, values, outs)
+        if prepared and not outs:
+            return prepared(values, outs, places)
         # With outs, what was found tells how they overlap, and that completes the key.
-        prepared = prepared and _prepared.get((prepared, prepared(places)))
-        returned = prepared(values, outs, places) if prepared else self._cold(key, values, outs)
+        if prepared := prepared and _prepared.get((prepared, prepared(places))):
+            returned = prepared(values, outs, places)
+        elif may_trace and kinds.is_exporting():
+            return kinds.traced_call(self, values, outs, options)
+        else:
+            returned = self._cold(key, values, outs)
         for out in outs:
             if out is not None:
                 library.note_written(out)
@@ -103,7 +106,7 @@ class Operator:
 
             def run_on(staged: dict[int, Any]) -> Any:
                 both = [staged.get(at, each) for at, each in enumerate((*values, *outs))]
-                return self.run(both[:count], both[count:], options)
+                return self.call(both[:count], both[count:], options, False)
 
             return arrays.staged(run_on, outs)
 
@@ -113,7 +116,7 @@ class Operator:
             views = {at: recording.given(view) for at, view in arrays.views(device).items()}
             work = self.plan(device, [views.get(at, v) for at, v in enumerate(values)], *options)
             _launch(device, recording, work, views, count, len(outs))
-        prepared: Prepared = recording.prepared(work)
+        prepared: Prepared = recording.prepared(work, outs)
         if key[-1] is not None and outs:
             listed = [*views.values()]
             first_out = sum(at < count for at in views)
@@ -123,7 +126,7 @@ class Operator:
         elif key[-1] is not None:
             _keep(table, key, prepared)
         compiled_files.look_soon()
-        return recording.finisher(work)(recording.made, outs)
+        return recording.answer(work, outs)
 
 
 def _launch(

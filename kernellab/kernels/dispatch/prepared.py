@@ -1,12 +1,22 @@
 """Record a call's allocations and launches as it first runs, and make a prepared call of them.
 
 Each array of the call has a slot: first the caller's, then the results, then the temporaries.
-Numbers have the slots from the end backwards.
+The prepared call is Python with no loop in it, since a loop costs a tenth of a launch. For a + b:
+
+    def call(values, outs, places, is_there=False):
+        if context() != here and not is_there: return elsewhere(values, outs, places)
+        [at0, at1] = places
+        at2 = place2(array2 := make2())
+        if device.launch_log is not None: device.launch_log += logged
+        stream = stream_of()
+        run0(stream, at0, at1, at2)
+        return array2
 """
 
+import functools
 import itertools
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 from kernellab.arrays.library import Library, Maker
@@ -20,36 +30,35 @@ Prepared = Callable[[Sequence[Any], Sequence[Any], list[Place]], Any]
 _LINE, _MOST_SHARED_BYTES = 512, 1 << 20
 
 
-class _Launch(NamedTuple):
-    run: Run
-    slots: list[int]
-    shifts: list[int]
-    """Bytes from the start of each slot's array."""
+class _Use(NamedTuple):
+    slot: int
+    shift: int | None
+    """Bytes from the start of the slot's array. None for a Number, which has slots of its own."""
 
 
 class Recording:
     def __init__(self, device: Device, library: Library) -> None:
         self._device, self._library = device, library
         self._starts: list[int] = []
-        self._results: list[Maker] = []
+        self._results: dict[int, Maker] = {}
+        self._made: dict[int, Any] = {}
         self._temporaries: dict[int, int] = {}
-        self._launches: list[_Launch] = []
+        self._launches: list[tuple[Run, list[_Use]]] = []
         self._logged: list[tuple[Any, int]] = []
-        self.made: list[Any] = []
 
     def given(self, view: View) -> View:
         self._starts.append(view.offset)
         return view._replace(slot=len(self._starts) - 1)
 
     def result(self, like: View) -> View:
-        self._results.append(maker := self._library.maker(self._device, like))
-        self.made.append(made := maker.make())
-        memory, offset = self._room(maker, made)
+        slot, maker = len(self._starts), self._library.maker(self._device, like)
+        self._results[slot], self._made[slot] = maker, maker.make()
+        memory, offset = self._room(maker, self._made[slot])
         return self.given(like._replace(memory=memory, offset=offset))
 
     def temporary(self, nbytes: int) -> tuple[Any, int, int]:
-        slot = len(self._starts)
-        self._temporaries[slot], maker = nbytes, self._library.scratch(self._device, nbytes)
+        slot, maker = len(self._starts), self._library.scratch(self._device, nbytes)
+        self._temporaries[slot] = nbytes
         memory, offset = self._room(maker, maker.make())
         self._starts.append(offset)
         return memory, offset, slot
@@ -59,106 +68,104 @@ class Recording:
         return (made, place) if self._device.info.flat_addresses else place
 
     def add(self, step: Step) -> None:
-        slots, shifts = [], []
+        uses = []
         for each in step.inputs:
             if each.slot is None:
                 raise RuntimeError(f"{step.logged[0].name} uses an array from outside its call")
-            is_number = isinstance(each, Number)
-            slots.append(~each.slot if is_number else each.slot)
-            shifts.append(0 if isinstance(each, Number) else each.offset - self._starts[each.slot])
-        self._launches.append(_Launch(step.run, slots, shifts))
+            shift = None if isinstance(each, Number) else each.offset - self._starts[each.slot]
+            uses.append(_Use(each.slot, shift))
+        self._launches.append((step.run, uses))
         self._logged.append(step.logged)
 
-    def finisher(self, work: Work) -> Callable[[list[Any], Sequence[Any]], Any]:
-        """Gives the caller's answer, from the new results and the outs."""
-        makers, form = self._results, work.form
+    def answer(self, work: Work, outs: Sequence[Any]) -> Any:
+        """Of the call that was recorded."""
+        new = (
+            m.finish(self._made[at]) if m.finish else self._made[at]
+            for at, m in self._results.items()
+        )
+        arrays = [next(new) if out is None else out for out in outs] or list(new)
+        return work.form(arrays) if work.form else arrays[0]
 
-        def finish(made: list[Any], outs: Sequence[Any]) -> Any:
-            arrays = [m.finish(a) if m.finish else a for m, a in zip(makers, made, strict=True)]
-            if outs:
-                new = iter(arrays)
-                arrays = [next(new) if out is None else out for out in outs]
-            return form(arrays) if form else arrays[0]
+    def prepared(self, work: Work, outs: Sequence[Any]) -> Prepared:
+        device, given = (
+            self._device,
+            len(self._starts) - len(self._results) - len(self._temporaries),
+        )
+        self._share_small_temporaries()
+        names: dict[str, Any] = {"device": device, "logged": self._logged, "form": work.form}
+        names |= {"stream_of": self._library.stream(device), "numbers_of": work.numbers}
+        names["context"], names["here"] = device.context()
+        scratch = {at: self._library.scratch(device, n) for at, n in self._temporaries.items()}
+        for slot, maker in (self._results | scratch).items():
+            names |= {f"{part}{slot}": each for part, each in maker._asdict().items()}
+        names |= {f"run{number}": run for number, (run, _) in enumerate(self._launches)}
 
-        return finish
+        def elsewhere(*call: Any) -> Any:
+            with device.activate():
+                return names["call"](*call, True)
 
-    def prepared(self, work: Work) -> Prepared:
-        device, logged, numbers = self._device, self._logged, work.numbers
-        is_current, stream_of = device.is_current, self._library.stream(device)
-        makers, finish = self._results, self.finisher(work)
-        is_bare = not work.form and not any(maker.finish for maker in makers)
-        room, workspace = [None] * len(self._temporaries), self._workspace()
-        launches = [(launch.run, self._picker(launch)) for launch in self._launches]
-        if self._temporaries and not workspace:
-            launches = [(self._with_temporaries(launches), list)]
-
-        def call(values: Sequence[Any], outs: Sequence[Any], places: list[Place]) -> Any:
-            if not is_current():
-                with device.activate():
-                    return call(values, outs, places)
-            made = []
-            for make, place, _ in makers:
-                made.append(array := make())
-                places.append(place(array))
-            if workspace:
-                places.append(workspace.place(_alive := workspace.make()))
-            places += room
-            if numbers:
-                places += reversed(numbers(values))
-            if device.launch_log is not None:
-                device.launch_log += logged
-            stream = stream_of()
-            for run, pick in launches:
-                run(stream, pick(places))
-            return (made or outs)[0] if is_bare else finish(made, outs)
-
+        names["elsewhere"] = elsewhere
+        lines = [
+            "def call(values, outs, places, is_there=False):",
+            "if context() != here and not is_there: return elsewhere(values, outs, places)",
+            f"[{', '.join(f'at{slot}' for slot in range(given))}] = places",
+            *["numbers = numbers_of(values)"] * bool(work.numbers),
+            *map(_allocation, self._results),
+            "if device.launch_log is not None: device.launch_log += logged",
+            "stream = stream_of()",
+            *self._launch_lines(),
+            self._return_line(work, outs),
+        ]
+        exec(_compiled("\n    ".join(lines)), names)  # Only names and whole numbers are in it.
+        call: Prepared = names["call"]
         return call
 
-    def _picker(self, launch: _Launch) -> Callable[[list[Place]], Sequence[Any]]:
-        slots, shifts = launch.slots, launch.shifts
-        if not any(shifts) and len(slots) > 1:
-            return operator.itemgetter(*slots)
-        pairs = [*zip(slots, shifts, strict=True)]
-        if self._device.info.flat_addresses:
-            return lambda at: [at[slot] + by if by else at[slot] for slot, by in pairs]
-        return lambda at: [(at[s][0], at[s][1] + by) if by else at[s] for s, by in pairs]
-
-    def _workspace(self) -> Maker | None:
-        """Small temporaries share one allocation, in the first one's slot, to save host time."""
+    def _share_small_temporaries(self) -> None:
+        """They take one allocation, in the first one's slot, to save host time."""
         sizes = [-(-nbytes // _LINE) * _LINE for nbytes in self._temporaries.values()]
         if not 0 < sum(sizes) <= _MOST_SHARED_BYTES:
-            return None
+            return
         starts = dict(zip(self._temporaries, itertools.accumulate(sizes, initial=0), strict=False))
-        for _, slots, shifts in self._launches:
-            for at, slot in enumerate(slots):
-                if slot in starts:
-                    slots[at], shifts[at] = min(starts), shifts[at] + starts[slot]
-        return self._library.scratch(self._device, sum(sizes))
+        for _, uses in self._launches:
+            for at, (slot, shift) in enumerate(uses):
+                if shift is not None and slot in starts:
+                    uses[at] = _Use(min(starts), shift + starts[slot])
+        self._temporaries = {min(starts): sum(sizes)}
 
-    def _with_temporaries(self, launches: list[tuple[Run, Any]]) -> Run:
-        """Each lives from the first launch that uses it to the last."""
-        first, last = dict[int, int](), dict[int, int]()
-        for number, launch in enumerate(self._launches):
-            for slot in self._temporaries.keys() & launch.slots:
-                first.setdefault(slot, number)
-                last[slot] = number
-        born: list[list[tuple[int, Maker]]] = [[] for _ in launches]
-        spent: list[list[int]] = [[] for _ in launches]
-        for slot in first:
-            born[first[slot]].append(
-                (slot, self._library.scratch(self._device, self._temporaries[slot]))
-            )
-            spent[last[slot]].append(slot)
-        turns = [*zip(born, launches, spent, strict=True)]
+    def _launch_lines(self) -> Iterator[str]:
+        """A temporary lives from the first launch that uses it to the last."""
+        used = [
+            sorted({slot for slot, by in uses if by is not None and slot in self._temporaries})
+            for _, uses in self._launches
+        ]
+        last = {slot: number for number, slots in enumerate(used) for slot in slots}
+        alive: set[int] = set()
+        for number, (_, uses) in enumerate(self._launches):
+            yield from (_allocation(slot) for slot in used[number] if slot not in alive)
+            alive.update(used[number])
+            yield f"run{number}(stream, {', '.join(map(self._spelled, uses))})"
+            yield from (f"del at{s}, array{s}" for s in used[number] if last[s] == number)
 
-        def run_all(stream: int, places: Any) -> None:
-            alive = {}
-            for new, (run, pick), old in turns:
-                for slot, (make, place, _) in new:
-                    alive[slot] = make()
-                    places[slot] = place(alive[slot])
-                run(stream, pick(places))
-                for slot in old:
-                    alive[slot] = places[slot] = None
+    def _spelled(self, use: _Use) -> str:
+        at = f"at{use.slot}"
+        if not use.shift:
+            return f"numbers[{use.slot}]" if use.shift is None else at
+        is_flat = self._device.info.flat_addresses
+        return f"{at} + {use.shift:d}" if is_flat else f"({at}[0], {at}[1] + {use.shift:d})"
 
-        return run_all
+    def _return_line(self, work: Work, outs: Sequence[Any]) -> str:
+        new = (
+            f"finish{s}(array{s})" if m.finish else f"array{s}" for s, m in self._results.items()
+        )
+        parts = [next(new) if out is None else f"outs[{at}]" for at, out in enumerate(outs)]
+        listed = ", ".join(parts or new)
+        return f"return form([{listed}])" if work.form else f"return {listed}"
+
+
+def _allocation(slot: int) -> str:
+    return f"at{slot} = place{slot}(array{slot} := make{slot}())"
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(text: str) -> CodeType:
+    return compile(text, "<prepared call>", "exec")

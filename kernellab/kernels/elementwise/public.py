@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernellab.arrays.dlpack import is_foreign
-from kernellab.arrays.kinds import NUMPY, is_compiling, library_of
+from kernellab.arrays.kinds import NUMPY, is_tracing, library_of
 from kernellab.devices.base import Device
 from kernellab.devices.view import View, as_plain_array
 from kernellab.kernels.dispatch.operator import Operator
@@ -70,10 +70,11 @@ class Fused:
             if out is not None:
                 raise TypeError("a fused function cannot pass out= to another one")
             return self.__wrapped__(*args, **named)
-        outs = () if out is None else out if isinstance(out, (tuple, list)) else (out,)
-        if out is not None and not outs:
+        if out is None:
+            return self._operator.call(values, (), (*named,))
+        if not (outs := out if isinstance(out, (tuple, list)) else (out,)):
             raise ValueError("out has 0 arrays, but the function returns some")
-        return self._operator(values, outs, tuple(named))
+        return self._operator.call(values, outs, (*named,))
 
     def explain(self, *args: Any, **named: Any) -> "Explanation":
         """The groups, their source and the bytes that they move. Nothing is compiled or run."""
@@ -151,7 +152,7 @@ def _special(name: str, operands: Sequence[Any], out: Any) -> Any:
         (out,) = out
     if under_way and any(map(is_traced, (*operands, out))):
         return apply_special(name, operands, out)
-    if is_compiling() and not under_way:
+    if is_tracing():
         return _ALONE[name](*operands, out=out)
     if any(library_of(x) is not NUMPY or is_foreign(type(x)) for x in (*operands, out)):
         return _ALONE[name](*operands, out=out)

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import threading
-from collections.abc import Sequence
 from ctypes import c_void_p
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -103,20 +102,19 @@ def _bound(device: Device, problem: Problem, accumulation: str | None, algorithm
     call, library = describe(problem, accumulation), _library()
     m, n, k = problem.sizes
     one, zero = (c_void_p(call.one_and_zero[at:].ctypes.data) for at in (0, 1))
-    first = int(call.b.is_transposed), int(call.a.is_transposed), n, m, k, one
-    _, _, c_pitch, operand_type, result_type, compute_type, _ = call
+    b_turned, b_pitch, a_turned, a_pitch = map(int, (*call.b, *call.a))
+    _, _, c_pitch, given, result, compute, scalars = call
     set_stream, gemm_ex = library.cublasSetStream_v2, library.cublasGemmEx
 
-    def run(stream: int, places: Sequence[int]) -> None:
-        a, b, c = map(c_void_p, places)
-        handle = _handle(device)
+    def run(stream: int, a: int, b: int, c: int, _keep: Any = scalars) -> None:
+        handle = _thread_handle(device, threading.get_ident())
         if handle.stream != stream:
             set_stream(handle.pointer, c_void_p(stream))
             handle.stream = stream
         status = gemm_ex(
-            *(handle.pointer, *first, b, operand_type, call.b.pitch, a, operand_type, call.a.pitch),
-            *(zero, c, result_type, c_pitch, compute_type, algorithm),
-        )
+            handle.pointer, b_turned, a_turned, n, m, k, one, c_void_p(b), given, b_pitch,
+            c_void_p(a), given, a_pitch, zero, c_void_p(c), result, c_pitch, compute, algorithm,
+        )  # fmt: skip
         if status in _REFUSALS:
             raise Unavailable(f"refused by cuBLAS: CUBLAS_STATUS_{_REFUSALS[status]}")
         if status:

@@ -32,7 +32,7 @@ class Candidates:
         scalar_type = cublas.DATA_TYPES[call.one_and_zero.dtype.name]
         self._product = self._create("matmul_desc_", call.compute_type, scalar_type)
         for attribute, operand in (("TRANSA", call.b), ("TRANSB", call.a)):
-            attribute = lt.MatmulDescAttribute[attribute]
+            attribute = getattr(lt.MatmulDescAttribute, attribute)
             self._set("matmul_desc_", self._product, attribute, np.int32(operand.is_transposed))
         self._b = self._layout(call.operand_type, (n, k), call.b)
         self._a = self._layout(call.operand_type, (k, m), call.a)
@@ -43,7 +43,8 @@ class Candidates:
             ("MAX_WORKSPACE_BYTES", np.uint64(_WORKSPACE_BYTES)),
             ("REDUCTION_SCHEME_MASK", np.uint32(lt.ReductionScheme.COMPUTE_TYPE)),
         ):
-            self._set("matmul_preference_", preference, lt.MatmulPreferenceAttribute[name], value)
+            wish = getattr(lt.MatmulPreferenceAttribute, name)
+            self._set("matmul_preference_", preference, wish, value)
         self._found, count = lt.MatmulHeuristicResult(wanted), np.zeros(1, np.int32)
         layouts = (self._b, self._a, self._c, self._c)
         search = (preference, wanted, self._found.ptr, count.ctypes.data)

@@ -26,7 +26,7 @@ def matmul(a: Any, b: Any, *, out: Any = None, tf32: bool = False) -> Any:
     Sums are kept in float32, int32 or better. `tf32` lets float32 operands be rounded to 10 bits
     of mantissa where that is faster.
     """
-    return MATMUL((a, b), () if out is None else (out,), (FASTEST, bool(tf32)))
+    return MATMUL.call((a, b), () if out is None else (out,), (FASTEST, bool(tf32)))
 
 
 def _plan(device: Device, operands: Sequence[View], route: str, tf32: bool) -> Work:

@@ -11,4 +11,4 @@ def rung(name: str) -> Callable[..., Any]:
     """The kernel in the file of this name, or with "ours", the one that suits the operands best."""
     if name not in (*RUNGS, OURS):
         raise ValueError(f"there is no rung {name!r}; there are {', '.join(RUNGS)}")
-    return lambda a, b, out=None: MATMUL((a, b), () if out is None else (out,), (name, False))
+    return lambda a, b, out=None: MATMUL.call((a, b), () if out is None else (out,), (name, False))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from kernellab.arrays.library import Library, OnDevice, Uploaded
 from kernellab.devices import discovery
 from kernellab.devices.base import Device
-from kernellab.devices.edits import compiled_files
+from kernellab.devices.edits import bundled_files
 from kernellab.devices.view import View
 
 NUMPY, UPLOADED = Library(), Uploaded()
@@ -54,7 +54,7 @@ def view_of(device: Device, array: Any) -> View:
 
 def to_numpy(array: Any) -> NDArray[Any]:
     """A NumPy array with the same values, whatever the strides."""
-    compiled_files.look_soon()
+    bundled_files.look_soon()
     return library_of(array).to_numpy(array)
 
 

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from kernellab.devices import edits
 from kernellab.devices.errors import Unavailable
 from kernellab.devices.parameters import Parameter
 from kernellab.devices.resources import Resources
@@ -304,9 +303,6 @@ class Device(ABC):
             self._kernels[key] = self.compile(source.with_defines(defines), name)
             return self._kernels[key]
 
-        for path, stamp in source.headers.stamps.items():
-            if stamp:
-                edits.compiled_files.stamps.setdefault(path, stamp)
         if key in self._kernels:
             return self._kernels[key]
         if self.before_compile:

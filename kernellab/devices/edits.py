@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 Stamp = tuple[int, int, int] | None
@@ -26,19 +26,23 @@ class Watch:
 
     def __init__(self) -> None:
         self.stamps: dict[Path, Stamp] = {}
+        self.listeners: list[Callable[[], None]] = []
         self.next_look = 0.0
-        """By `time.monotonic`."""
+        """By `time.monotonic`. Look when that has passed."""
 
-    def has_seen_an_edit(self) -> bool:
+    def look(self) -> None:
         self.next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
-        edited = [path for path, then in self.stamps.copy().items() if stamp(path) != then]
-        for path in edited:
-            self.stamps.pop(path, None)
-        return bool(edited)
+        if not are_current(self.stamps.copy()):
+            self.stamps = {}
+            for listener in self.listeners:
+                listener()
 
     def look_soon(self) -> None:
         """A script that has seen a result can edit a file faster than a person can."""
         self.next_look = 0.0
 
+    def add(self, stamps: Mapping[Path, Stamp]) -> None:
+        self.stamps = {path: each for path, each in stamps.items() if each} | self.stamps
 
-compiled_files = Watch()
+
+bundled_files = Watch()

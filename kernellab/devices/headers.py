@@ -18,7 +18,7 @@ from kernellab.devices import edits
 from kernellab.devices.preprocessor import PREDEFINED, preprocessed
 
 DIALECT = Path(__file__).resolve().with_name("dialect.h")
-_PACKAGE = DIALECT.parents[1]
+_PACKAGE = {DIALECT.parents[1], Path(__file__).parents[1]}  # It may lie behind a link.
 _COMMENT = r"/\*[\s\S]*?\*/"
 _HASH = rf"#(?:\s|{_COMMENT})*+"
 _DIRECTIVE = re.compile(rf"{_HASH}(?:include|define|if|elif)(?:{_COMMENT}|.)*+")
@@ -31,7 +31,7 @@ def text_of(content: bytes) -> str:
 
 
 def is_bundled(path: Path) -> bool:
-    return path.is_relative_to(_PACKAGE)
+    return any(map(path.is_relative_to, _PACKAGE))
 
 
 def _normal(path: Path) -> Path:

@@ -18,7 +18,8 @@ from kernellab.devices.preprocessor import preprocessed
 Built = TypeVar("Built")
 _LINE_MARK = re.compile(r'#line (\d+) "(.*)"')
 _DEFINED_TWICE = re.compile(r"redefin|already been|has already|too deeply|includes itself")
-_loaded: dict[Path, "Source"] = {}
+_bundled: dict[Path, "Source"] = {}
+edits.bundled_files.listeners.append(_bundled.clear)
 _users_files: dict[Path, bytes] = {}
 _IMPORTED_NS = time.time_ns()
 
@@ -105,15 +106,17 @@ class Source:
 
 
 def load(path: Path) -> Source:
-    """As its files are now."""
-    source = _loaded.get(path)
-    if source is None or not edits.are_current(source.headers.stamps):
-        stamp, content = edits.stamp(path), path.read_bytes()
-        source = from_text(path, text_of(content))
-        source.headers.stamps[path] = stamp
-        _note({path.absolute(): content})
-        if path.is_absolute():
-            _loaded[path] = source
+    """As its files are now, or for a bundled one, as they were at the last look."""
+    if time.monotonic() > edits.bundled_files.next_look:
+        edits.bundled_files.look()
+    if source := _bundled.get(path):
+        return source
+    stamp, content = edits.stamp(path), path.read_bytes()
+    source = from_text(path, text_of(content))
+    if is_bundled(path):
+        edits.bundled_files.add({path: stamp})
+        _bundled[path] = source
+    _note({path.absolute(): content})
     return source
 
 
@@ -123,6 +126,7 @@ def from_text(path: Path, text: str, *, is_exact: bool = False) -> Source:
     search_path = (DIALECT.parent,) if is_bundled(folder) else (DIALECT.parent, Path.cwd(), folder)
     (headers := Headers(folder, search_path)).gather(text := text.removeprefix("\ufeff"))
     _note(headers.contents)
+    edits.bundled_files.add(headers.stamps if is_bundled(folder) else {})
     name = re.sub(r'["\\\n]', "_", path.name)
     return Source(path.name, f'#line 1 "{name}"\n{text}\n', is_exact, headers)
 

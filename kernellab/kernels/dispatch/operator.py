@@ -12,7 +12,7 @@ from kernellab.arrays import kinds
 from kernellab.arrays.kinds import NUMPY, is_tracing, library_of
 from kernellab.arrays.library import Library
 from kernellab.devices.base import Device
-from kernellab.devices.edits import compiled_files
+from kernellab.devices.edits import bundled_files
 from kernellab.devices.steps import Place, recorded_by
 from kernellab.devices.view import View, dense_strides
 from kernellab.kernels.copy import copy
@@ -31,6 +31,9 @@ def forget() -> None:
     """Have every call prepared anew. One that is being prepared now is not kept either."""
     global _prepared
     _prepared = {}
+
+
+bundled_files.listeners.append(forget)
 
 
 def _keep(table: dict[Any, Any], key: Hashable, value: Any) -> None:
@@ -69,8 +72,8 @@ class Operator:
         everything = (*values, *outs) if outs else values
         classes = (*map(type, everything),)
         read, library = _readers.get(classes) or _reader_of(classes, everything)
-        if monotonic() > compiled_files.next_look and compiled_files.has_seen_an_edit():
-            forget()
+        if monotonic() > bundled_files.next_look:
+            bundled_files.look()
         fingerprint, places = read(everything)
         key = self.name, options, len(outs), classes, fingerprint
         prepared = _prepared.get(key)
@@ -125,7 +128,7 @@ class Operator:
             _keep(table, (reader, reader([device.place(*view[:2]) for view in listed])), prepared)
         elif key[-1] is not None:
             _keep(table, key, prepared)
-        compiled_files.look_soon()
+        bundled_files.look_soon()
         return recording.answer(work, outs)
 
 

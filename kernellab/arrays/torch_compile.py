@@ -15,7 +15,7 @@ from kernellab.arrays import kinds
 from kernellab.arrays.library import gpu
 from kernellab.arrays.torch_tensors import numpy_dtype, torch_dtype
 from kernellab.devices import discovery
-from kernellab.devices.view import View
+from kernellab.devices.view import View, dense_strides, order_of
 
 _library = torch.library.Library("kernellab", "DEF")
 # `details` is a literal: the operator's options, and which of its operands are tensors.
@@ -32,12 +32,17 @@ def traced_call(called: Any, values: Sequence[Any], outs: Sequence[Any], options
     are_tensors = tuple([isinstance(value, torch.Tensor) for value in values])
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
     numbers = [value for value in values if not isinstance(value, torch.Tensor)]
+    given = [out for out in outs if out is not None]
     if not tensors or not all(isinstance(each, _NUMBERS) for each in numbers):
         return _outside_the_graph(called, values, outs, options)
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in [*tensors, *given]):
         raise ValueError("an operand requires a gradient, which would be lost; detach() it")
     details = f"{(_constant(options), are_tensors)}"
     results = [*torch.ops.kernellab.call(called.name, details, tensors, numbers)]
+    if outs and len(outs) != len(results):
+        raise ValueError("out does not have an array for each result")
+    if any(out is other for at, out in enumerate(given) for other in given[:at]):
+        raise ValueError("two of out's arrays overlap")
     for place, out in enumerate(outs):
         if out is not None:
             if out.shape != results[place].shape or out.dtype != results[place].dtype:
@@ -78,7 +83,10 @@ def _run(name: str, details: str, tensors: Sequence[Any], numbers: Sequence[Any]
 
 def _example(value: Any) -> Any:
     """What a symbol is in the call that is being traced. Reading it adds no guard."""
-    return value.node.hint if hasattr(value, "node") else value
+    if not hasattr(value, "node"):
+        return value
+    # One that depends on data has no value yet. Only its type and its not being 1 matter here.
+    return value.node.pytype(2) if value.node.hint is None else value.node.hint
 
 
 def _describe(name: str, details: str, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
@@ -94,6 +102,11 @@ def _describe(name: str, details: str, tensors: Sequence[Any], numbers: Sequence
         for tensor in tensors
     ]
     place = tensors[0].device
+    if place.type != "cuda":  # The operator will see the uploaded copies.
+        views = [
+            view._replace(strides=dense_strides(view.shape, view.dtype.itemsize, order_of(view)))
+            for view in views
+        ]
     device = gpu(place.index) if place.type == "cuda" else discovery.device()
     operands = _in_order(details, views, [*map(_example, numbers)])
     work = kinds.operators[name].plan(device, operands, *_parsed(details)[0])

@@ -64,6 +64,8 @@ class PyTorch(Library):
     def check(self, name: str, array: Any) -> None:
         if not (array.is_cuda or array.is_cpu):
             raise TypeError(f"{name} is a PyTorch tensor on {array.device}, not CUDA or the CPU")
+        if torch.jit.is_tracing():
+            raise RuntimeError("torch.jit.trace cannot see kernellab's kernels; use torch.export")
         if array.layout != torch.strided:
             raise TypeError(f"{name} is a {array.layout} tensor; call to_dense() on it")
         if array.requires_grad and torch.is_grad_enabled():

@@ -30,7 +30,8 @@ def compile_named(source: Source, name: str, architecture: str) -> Binary:
 def _probed(source: Source, name: str, architecture: str) -> Binary:
     probe = _PROBE.read_text("utf-8").replace("KERNELLAB_KERNEL", name)
     marked = "".join(f'#line 1 "the name"\n{line}\n' for line in probe.split("\n"))
-    return nvrtc.compile_cubin(source.followed_by(marked), architecture, name)
+    expression = f"static_cast<kernellab_kernel>(&{name})"
+    return nvrtc.compile_cubin(source.followed_by(marked), architecture, expression)
 
 
 def kernel_names(binary: Binary) -> list[str]:

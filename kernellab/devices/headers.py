@@ -49,6 +49,7 @@ class Headers:
     """From where a quoted name is looked for first, to the file on the search path."""
     folders: set[Path] = field(default_factory=set, compare=False)
     """Those that a name passes through, as `a` in `a/../b.h`."""
+    absolute_names: set[str] = field(default_factory=set, compare=False)
     needs: set[str] = field(default_factory=set, compare=False)
     """Which of "search path" and "toolkit" the compiler may have to look in."""
     stamps: dict[Path, edits.Stamp] = field(default_factory=dict, compare=False)
@@ -76,6 +77,8 @@ class Headers:
                 found = self._find(name, [folder] * bool(quoted) + [*self.search_path])
                 if found is None:
                     self.needs.update(["toolkit"] * ("include" in directive))
+                elif Path(name).is_absolute():
+                    self.absolute_names.add(name)
                 elif angled:
                     self.needs.add("search path")
                 elif found != _normal(folder / name):
@@ -118,6 +121,9 @@ class Headers:
             for folder in {*self.folders, *self.search_path, *(path.parent for path in files)}:
                 copy.of(folder).mkdir(parents=True, exist_ok=True)
             for path, content in files.items():
+                for name in self.absolute_names:  # Or the compiler would open the real file.
+                    inside = f'"{copy.of(Path(name))}"'
+                    content = content.replace(f'"{name}"', inside).replace(f"<{name}>", inside)
                 copy.of(path).write_text(content, "utf-8", errors="replace")
             yield copy
 

@@ -1,6 +1,7 @@
 """Build OpenCL programs, through the disk cache."""
 
 import json
+import os
 import uuid
 import warnings
 from pathlib import Path
@@ -53,7 +54,7 @@ def build_program(context: Any, device: Any, source: Source) -> tuple[Any, Binar
         return Binary(code, log, assembly, _signatures(program))
 
     compiler = [platform.version, device.name, device.driver_version, cl.VERSION_TEXT]
-    key = [*compiler, *options, source.digest]
+    key = [*compiler, *options, os.environ.get("PYOPENCL_BUILD_OPTIONS", ""), source.digest]
     binary = cached(key, build)
     # Intel's CPU runtime keeps megabytes of the compiler's state with a program made from source.
     if fresh and not device.type & cl.device_type.CPU:

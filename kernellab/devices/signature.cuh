@@ -15,6 +15,11 @@ __device__ void kernellab_list(const char** kernellab_out, void (*)(kernellab_fi
   kernellab_list<kernellab_place + 1>(kernellab_out + 1, (void (*)(kernellab_rest...))nullptr);
 }
 
+// A kernel may share its name with functions that return something.
+template <class... kernellab_types>
+__device__ auto kernellab_pick(void (*)(kernellab_types...)) -> void (*)(kernellab_types...);
+using kernellab_kernel = decltype(kernellab_pick(&KERNELLAB_KERNEL));
+
 extern "C" __global__ void kernellab_signature(const char** kernellab_out) {
-  kernellab_list<0>(kernellab_out, (decltype(&KERNELLAB_KERNEL))nullptr);
+  kernellab_list<0>(kernellab_out, (kernellab_kernel)nullptr);
 }

@@ -17,7 +17,7 @@ from kernellab.devices.preprocessor import preprocessed
 
 Built = TypeVar("Built")
 _LINE_MARK = re.compile(r'#line (\d+) "(.*)"')
-_DEFINED_TWICE = re.compile(r"redefin|already been|has already|too deeply|includes itself")
+_DEFINED_TWICE = re.compile(r"error.*(redefin|already been|has already|too deeply|includes itself)")
 _bundled: dict[Path, "Source"] = {}
 edits.bundled_files.listeners.append(_bundled.clear)
 _users_files: dict[Path, bytes] = {}

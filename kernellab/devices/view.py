@@ -55,9 +55,14 @@ def is_extra_float(dtype: np.dtype[Any]) -> bool:
 
 
 def as_plain_array(host: Any) -> np.ndarray[Any, Any]:
-    parts = host if isinstance(host, list | tuple) else [host]
-    if any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, parts))):
-        raise TypeError("a masked array would lose its mask")
+    parts = [host]
+    for _ in range(64):  # NumPy's most dimensions.
+        if any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, parts))):
+            raise TypeError("a masked array would lose its mask")
+        if not parts:
+            break
+        nested = {id(part): part for part in parts if isinstance(part, list | tuple)}
+        parts = [each for part in nested.values() for each in part]
     return np.asarray(host)
 
 

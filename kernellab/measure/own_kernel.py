@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -15,6 +16,7 @@ from kernellab.measure.kernel_arguments import argument, with_dynamic_shared
 from kernellab.measure.own_source import OwnSource, is_kernel, signature
 
 Sizes = int | Sequence[int]
+_ONE_LAUNCH_AT_A_TIME = threading.RLock()
 
 
 class Kernel:
@@ -80,8 +82,9 @@ class Kernel:
         )
         sizes, local = _shape(count if items is None else items), _shape(threads)
         library, device, _ = home_of(enumerate(arrays), lambda place: f"array {place}")
-        with device.on_stream(library.stream(device)()):
-            compiled = self._source.compiled(device, defines, math.prod(local))
+        compiled = self._source.compiled(device, defines, math.prod(local))
+        # The size of dynamic shared memory stays with the compiled kernel until it is launched.
+        with _ONE_LAUNCH_AT_A_TIME, device.on_stream(library.stream(device)()):
             kernel, parameters = compiled.kernel, compiled.parameters
             given = with_dynamic_shared(compiled, given, shared)
             if len(parameters) == len(given) + 1 and parameters[-1].is_array is False:

@@ -52,12 +52,16 @@ class OwnSource:
     def _outlines_macros(self) -> dict[str, Any]:
         if self._foreign is not None:
             options = " ".join(getattr(self._foreign, "options", ()))
-            found = re.findall(r"(?:^| )-D ?(\w+)(?:=(\S*))?", options)
+            found = re.findall(r"(?:^| )(?:-D|--define-macro)[ =]?(\w+)(?:=(\S*))?", options)
             return {macro: value or 1 for macro, value in found}
         return self._outside_the_name(self._defines)
 
     def _outside_the_name(self, defines: Mapping[str, Any]) -> dict[str, Any]:
-        in_name = _WORD.findall((self._name or "").partition("<")[2])
+        """As a macro, BLOCK would spoil `template <int BLOCK>`."""
+        in_name = set(_WORD.findall((self._name or "").partition("<")[2]))
+        if in_name := in_name & defines.keys():
+            heads = re.findall(r"\btemplate\s*<([^<>]*)", self._source.preprocessed("CUDA"))
+            in_name &= set(re.findall(r"(\w+)\s*(?:=[^,]*)?,", ",".join([*heads, ""])))
         return {macro: each for macro, each in defines.items() if macro not in in_name}
 
     def _refuse_what_cannot_work(self) -> None:
@@ -129,15 +133,9 @@ class OwnSource:
         self, device: base.Device, name: str | None, defines: Mapping[str, Any]
     ) -> base.Inspected:
         require_language(self._source.with_defines(self._defines), device, self._likely_name)
-        source = self._source.with_defines(defines)
+        source = self._source.with_defines(self._outside_the_name(defines))
         try:
             found = device.inspect(source, name) if name else self._compile_unnamed(device, source)
-        except CompileError:
-            others = self._outside_the_name(defines)
-            if not name or len(others) == len(defines):
-                raise
-            # As a macro, BLOCK would spoil `template <int BLOCK>`.
-            found = device.inspect(self._source.with_defines(others), name)
         except NoSuchKernel as error:
             if "template" in source.users_words:
                 error.add_note("A template is named with its arguments, such as 'k<float, 256>'.")
@@ -171,16 +169,23 @@ class OwnSource:
             raise _other_language(name, "CUDA" if is_cuda else "OpenCL", device)
         if defines:
             raise TypeError(f"{name} is compiled already, so it takes no {', '.join(defines)}")
-        if is_cuda:  # Its compiler's options are CuPy's, so the outline has to do.
-            declared = outline(self._source.with_defines(self._outlines_macros()), "CUDA")
-            if self._base_name not in declared.kernels:
-                raise NoSuchKernel("the RawKernel's code", name, declared.kernels)
-            parameters = declared.kernels[self._base_name].parameters
+        if is_cuda:
+            parameters = self._parameters_of_raw_kernel(device, name)
         else:
             from kernellab.devices.opencl_signature import parameters_of_built
 
             parameters = parameters_of_built(self._foreign, device)
         return base.Inspected(device.adopt(self._foreign), parameters, [name])
+
+    def _parameters_of_raw_kernel(self, device: base.Device, name: str) -> list[Parameter]:
+        source = self._source.with_defines(self._outlines_macros())
+        try:
+            return self._as_written(device.inspect(source, name))
+        except CompileError:  # It needs CuPy's own headers, or nvcc.
+            kernels = outline(source, "CUDA").kernels
+        if self._base_name not in kernels:
+            raise NoSuchKernel("the RawKernel's code", name, kernels)
+        return kernels[self._base_name].parameters
 
 
 def require_language(source: Source, device: base.Device, name: str | None = None) -> None:

@@ -206,6 +206,13 @@ def test_the_edges_of_stack_and_unstack(device, monkeypatch):
         kl.stack([np.ones(2), np.ones(3)])
 
 
+def test_scalars_alone_give_a_numpy_array(device, monkeypatch):
+    monkeypatch.setenv("KERNELLAB_DEVICE", device.id)
+    for _ in range(2):
+        assert_same_bits(scaled(np.float32(1), np.float32(2), 3), np.array(5, np.float32))
+        assert type(scaled(np.float32(1), np.float32(2), 3)) is np.ndarray
+
+
 def test_a_mask_is_never_dropped(device):
     masked = np.ma.masked_less(np.float32([1, 2]), 2)
     calls = (
@@ -215,6 +222,6 @@ def test_a_mask_is_never_dropped(device):
         lambda x: kl.fma(1, x, 1),
         lambda x: kl.stack([x]),
     )
-    for call in (*calls, lambda x: device.asarray([x, x])):
+    for call in (*calls, lambda x: device.asarray([[x], [x]])):
         with pytest.raises(TypeError, match="masked array"):
             call(masked)

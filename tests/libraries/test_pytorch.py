@@ -135,6 +135,31 @@ def test_every_operator_compiles(place):
         assert torch.equal(*outs) and torch.equal(y, eager) and y.stride() == eager.stride()
 
 
+def test_the_compiler_is_told_the_results_true_strides(place):
+    grey = torch.ones(2, 1, 6, 6, device=place).to(memory_format=torch.channels_last)
+    w, a, b = (torch.ones(shape, device=place) for shape in ((4, 1, 3, 3), (3,), (3, 4)))
+
+    def calls():
+        return kl.conv2d(grey, w), kl.concat([a.expand(4, 3), b.T]), add(b.T, a.expand(4, 3))
+
+    told = []
+
+    def backend(graph, inputs):
+        told.extend(node.meta["example_value"] for node in graph.graph.output_node().args[0])
+        return graph
+
+    results = torch.compile(calls, fullgraph=True, backend=backend)()
+    assert [each.stride() for each in told] == [each.stride() for each in results]
+
+
+def test_equal_sections_of_any_length_compile_once(place):
+    halves = torch.compile(
+        lambda x: kl.split(x, 2)[1], fullgraph=True, dynamic=True, backend="eager"
+    )
+    for length in range(4, 30, 2):
+        assert halves(torch.arange(length, device=place)).tolist() == [*range(length // 2, length)]
+
+
 def test_a_module_can_be_exported(place):
     class Twice(torch.nn.Module):
         def forward(self, x):

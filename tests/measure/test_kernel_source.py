@@ -47,6 +47,10 @@ GIVES_TWO = {
         'float v = 0;\n#include "add.h"\n#include "add.h"\nout[0] = v * two() / 2;',
         '#include "function.h"\n#include "function.h"',
     ),
+    "no guard, and a macro redefined": text_of(
+        'float v = 0;\n#include "step.h"\n#include "step.h"\nout[0] = v * two() / 2;',
+        '#include "function.h"\n#include "function.h"\n#define STEP 0',
+    ),
     "a circle": text_of(before='#include "ping.h"'),
     "both branches": text_of(
         before=f'#ifdef NO\n#include "gain.h"\n#else\n#include "gain.h"\n#endif{DEFAULT}'
@@ -75,6 +79,7 @@ GIVES_TWO = {
 }
 HEADERS = {
     "add.h": "v += 1;",
+    "step.h": "#define STEP 1\nv += STEP;",
     "once.h": "#pragma once\nv += 1;",
     "function.h": FUNCTION,
     "ping.h": '#include "pong.h"\n',
@@ -113,8 +118,10 @@ def test_an_edited_header_is_compiled_again(device, include):
     assert answer(device, kernels[0], HEADER='"gain.h"') == 3
 
 
-def test_a_kernel_keeps_the_files_as_they_were_when_it_was_made(device):
-    write({"gain.h": "#define GAIN 5", "k.cl": text_of(before="#include <gain.h>")})
+@pytest.mark.parametrize("include", ["<gain.h>", '"{}/gain.h"'])
+def test_a_kernel_keeps_the_files_as_they_were_when_it_was_made(device, include):
+    text = text_of(before=f"#include {include.format(Path.cwd())}")
+    write({"gain.h": "#define GAIN 5", "k.cl": text})
     before = kl.Kernel("k.cl")
     write({"gain.h": "#define GAIN 6"})
     assert [answer(device, each) for each in (before, "k.cl")] == [5, 6]

@@ -27,6 +27,8 @@ __global__ void rms(const T* __restrict__ x, T epsilon, uint32_t width, T* out) 
   for (int i = threadIdx.x; i < width; i += BLOCK)
     out[i] = float(x[i]) * rsqrtf(sum / width + float(epsilon));
 }
+__device__ float relu(float v) { return v; }
+extern "C" __global__ void relu(double* out) { *out = relu(1.0f); }
 namespace mine { static __global__ void plain(size_t n, float4* out) {} }
 """
 REVERSE = {
@@ -53,14 +55,15 @@ def test_nvrtc_tells_names_and_types():
 
     binary = compiled("rms<__nv_bfloat16, 256>")
     assert "Li256E" in binary.facts
-    assert set(cuda_signature.kernel_names(binary)) == {"rms", "mine::plain"}
+    assert set(cuda_signature.kernel_names(binary)) == {"rms", "relu", "mine::plain"}
+    assert compiled("relu").facts == "relu"
     kinds = [(each.is_array, each.dtype.name) for each in cuda_signature.parameters_of(binary)]
     assert kinds == [(True, "bfloat16"), (False, "bfloat16"), (False, "uint32"), (True, "bfloat16")]
     assert [each.text for each in cuda_signature.parameters_of(compiled("plain"))] == [
         "unsigned long",
         "float4 *",
     ]
-    with pytest.raises(ValueError, match="no kernel is named 'rms'; it has mine::plain"):
+    with pytest.raises(ValueError, match=r"no kernel is named 'rms'; it has .*mine::plain"):
         compiled("rms")
     with pytest.raises(CompileError, match='"oops" is undefined'):
         compiled("rms<oops, 1>")
@@ -92,6 +95,28 @@ def test_a_template_is_named_and_tuned(device, name):
     assert set(tuned.frame.status) <= {"ok", "dropped"}
     with pytest.raises(TypeError, match="was given an array of float16"):
         kernel(device.asarray(x.astype("e")), *args[1:], out=args[0], **best)
+
+
+def test_a_define_in_the_name_is_a_macro_too(device):
+    if device.language != "CUDA":
+        pytest.skip("for CUDA")
+    text = """#ifndef SIZE
+    #define SIZE 128
+    #endif
+    template <typename T, int N> __global__ void k(T* out) { out[0] = N, out[1] = SIZE; }"""
+    out = device.asarray(np.zeros(2, np.int32))
+    assert kl.Kernel(text, "k<T, SIZE>")(out=out, T="int", SIZE=512).tolist() == [512, 512]
+
+
+def test_a_raw_kernels_types_are_those_for_this_gpu(device):
+    if device.language != "CUDA":
+        pytest.skip("for CUDA")
+    import cupy
+
+    head = 'extern "C" __global__ void k({} a, float* out) {{ *out = a; }}'.format
+    text = f"#if __CUDACC_VER_MAJOR__ >= 11\n{head('T')}\n#else\n{head('int')}\n#endif"
+    kernel = kl.Kernel(cupy.RawKernel(text, "k", ("--define-macro=T=float",)))
+    assert kernel(3, out=cupy.zeros(1, "f")).item() == 3
 
 
 def test_dynamic_shared_memory_is_sized_and_tuned(device):

@@ -78,6 +78,8 @@ def _plan_split(device: Device, operands: Sequence[View], cuts: Any, axis: int) 
     ranges = _ranges(cuts, joined.shape[axis])
 
     def shapes(given: Sequence[Shape]) -> list[Shape]:
+        if isinstance(cuts, int):
+            return [_with(given[0], axis, given[0][axis] // cuts)] * cuts
         length = operator.index(given[0][axis])
         return [_with(given[0], axis, len(each)) for each in _ranges(cuts, length)]
 

@@ -111,7 +111,9 @@ class Operator:
                 both = [staged.get(at, each) for at, each in enumerate((*values, *outs))]
                 return self.call(both[:count], both[count:], options, False)
 
-            return arrays.staged(run_on, outs)
+            returned = arrays.staged(run_on, outs)
+            bundled_files.look_soon()
+            return returned
 
         library, device = arrays.home()
         recording = Recording(device, library)
@@ -129,7 +131,10 @@ class Operator:
         elif key[-1] is not None:
             _keep(table, key, prepared)
         bundled_files.look_soon()
-        return recording.answer(work, outs)
+        answer = recording.answer(work, outs)
+        return (
+            answer if views else staging.each_of(lambda _, result: kinds.to_numpy(result), answer)
+        )
 
 
 def _launch(

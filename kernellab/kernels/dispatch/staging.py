@@ -86,7 +86,7 @@ class Arrays:
             for first, second in itertools.combinations(on_host, 2):
                 if np.shares_memory(on_host[first], on_host[second]):
                     raise ValueError(f"out[{first}] and out[{second}] overlap")
-            return _each(deliver, returned)
+            return each_of(deliver, returned)
 
     def _borrowing(
         self, foreign: dict[int, Any], run: Callable[[dict[int, Any]], Any], outs: Sequence[Any]
@@ -105,10 +105,10 @@ class Arrays:
                 return outs[place]
             return dlpack.given_back(result, like) if type(result) is kind else result
 
-        return _each(deliver, returned)
+        return each_of(deliver, returned)
 
 
-def _each(change: Callable[[int, Any], Any], returned: Any) -> Any:
+def each_of(change: Callable[[int, Any], Any], returned: Any) -> Any:
     if type(returned) in (list, tuple):
         return type(returned)(itertools.starmap(change, enumerate(returned)))
     return change(0, returned)

@@ -14,6 +14,7 @@ from kernellab.devices.view import View, as_plain_array
 
 ALIGNMENT = 16
 """Plans depend on an address only through its remainder by this."""
+Reader = Callable[[Sequence[Any]], tuple[Hashable, list[Place]]]
 
 
 class Maker(NamedTuple):
@@ -84,6 +85,10 @@ class Library:
     def read(self, arrays: Sequence[Any]) -> tuple[Hashable, list[Place]]:
         """All that checks and plans can depend on, and where each array is. This must be quick."""
         return None, []
+
+    def reader(self, count: int) -> Reader:
+        """`read`, or something quicker for this many arrays."""
+        return self.read
 
     def stream(self, device: Device) -> Callable[[], int]:
         """Gives the caller's."""

@@ -163,7 +163,7 @@ for call in calls:
     except Exception as error:
         print("edited" in str(error))
 """
-    done = python("-c", script, cwd=tmp_path, PYTHONPATH=".", KERNELLAB_DEVICE=device.id)
+    done = python("-c", script, cwd=tmp_path, KERNELLAB_DEVICE=device.id)
     assert done.stdout.split() == ["True"] * 4, done.stderr
 
 

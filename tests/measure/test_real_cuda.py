@@ -114,8 +114,8 @@ def test_a_raw_kernels_types_are_those_for_this_gpu(device):
     import cupy
 
     head = 'extern "C" __global__ void k({} a, float* out) {{ *out = a; }}'.format
-    text = f"#if __CUDACC_VER_MAJOR__ >= 11\n{head('T')}\n#else\n{head('int')}\n#endif"
-    kernel = kl.Kernel(cupy.RawKernel(text, "k", ("--define-macro=T=float",)))
+    text = f"#if __CUDACC_VER_MAJOR__ >= 11\n{head('REAL')}\n#else\n{head('int')}\n#endif"
+    kernel = kl.Kernel(cupy.RawKernel(text, "k", ("--define-macro=REAL=float",)))
     assert kernel(3, out=cupy.zeros(1, "f")).item() == 3
 
 

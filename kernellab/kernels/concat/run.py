@@ -59,15 +59,21 @@ def _with_uploaded_table(
         1:
     ]
 
-    # Offsets into buffers rarely change between calls, so the last upload usually still serves.
-    @functools.lru_cache(maxsize=1 if buffers else 0)
-    def uploaded(stream: int, *offsets: int) -> View:
-        with device.on_stream(stream):
-            return device.put(np.frombuffer(pack_words(offsets) + geometry, np.uint8))
-
     def run(stream: int, joined: Place, *pieces: Place) -> None:
-        table = uploaded(stream, *([offset for _, offset in pieces] if buffers else pieces))
+        if buffers:
+            table = _kept_table(device, geometry, *[offset for _, offset in pieces])
+        else:
+            with device.on_stream(stream):
+                table = _table(device, geometry, *pieces)
         as_buffers = pieces + pieces[:1] * spare if buffers else ()
         inner(stream, joined, device.place(table.memory, table.offset), *as_buffers)
 
     return Step([arguments[0], *members], run, logged)
+
+
+def _table(device: Device, geometry: bytes, *starts: int) -> View:
+    return device.put(np.frombuffer(pack_words(starts) + geometry, np.uint8))
+
+
+# Offsets into buffers rarely change between calls, so an earlier upload usually still serves.
+_kept_table = functools.lru_cache(maxsize=256)(_table)

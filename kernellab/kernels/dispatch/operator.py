@@ -10,7 +10,7 @@ import numpy as np
 
 from kernellab.arrays import kinds
 from kernellab.arrays.kinds import NUMPY, is_tracing, library_of
-from kernellab.arrays.library import Library
+from kernellab.arrays.library import Library, Reader
 from kernellab.devices.base import Device
 from kernellab.devices.edits import bundled_files
 from kernellab.devices.steps import Place, recorded_by
@@ -20,7 +20,6 @@ from kernellab.kernels.dispatch import overlap, staging
 from kernellab.kernels.dispatch.prepared import Prepared, Recording
 from kernellab.kernels.dispatch.work import Work, check_out
 
-Reader = Callable[[Sequence[Any]], tuple[Hashable, list[Place]]]
 MOST_PREPARED = 4096
 _prepared: dict[Hashable, Any] = {}
 _readers: dict[tuple[type, ...], tuple[Reader, Library]] = {}
@@ -169,12 +168,12 @@ def _reader_of(classes: tuple[type, ...], values: Sequence[Any]) -> tuple[Reader
     places = [at for at, value in enumerate(values) if not (value is None or np.isscalar(value))]
     libraries = {library_of(values[at]) for at in places}
     library = libraries.pop() if len(libraries) == 1 else NUMPY
-    read = library.read
+    read = read_arrays = library.reader(len(places))
     if places and len(places) < len(values):
         pick = operator.itemgetter(*places) if places[1:] else lambda each: [each[places[0]]]
 
         def read(arrays: Sequence[Any]) -> tuple[Hashable, list[Place]]:
-            return library.read(pick(arrays))
+            return read_arrays(pick(arrays))
 
     _keep(_readers, classes, (read, library))
     return read, library

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from kernellab.arrays.kinds import device_of, is_array, library_of, to_numpy, view_of
 from kernellab.devices.base import Device, Kernel
 from kernellab.devices.view import View, byte_view
-from kernellab.measure.closeness import Closeness, epsilon_of, has_nan, judge
-from kernellab.measure.expected import Expected
+from kernellab.measure.answer import Answer, WrongResult
+from kernellab.measure.closeness import Closeness, epsilon_of, has_nan
 from kernellab.measure.inputs import Inputs, arrays_in, map_arrays, same_bits
 from kernellab.measure.late_writes import (
     LateWrites,
@@ -23,19 +23,10 @@ from kernellab.measure.late_writes import (
     waiting_for_other_queues,
 )
 from kernellab.measure.timer import Work
-from kernellab.measure.tools import largest_error, which_differ
 from kernellab.measure.variant import Case, MissingVariant, Variant, takes_out
 
 _GUARD_BYTES = 1 << 14
 _NAN_POISON, _OTHER_POISON = 0xFF, 0x5A
-
-
-class WrongResult(Exception):
-    pass
-
-
-class WrongValues(WrongResult):
-    """The answer itself is wrong, as opposed to what the variant did on the way."""
 
 
 class Checked(NamedTuple):
@@ -75,10 +66,11 @@ class Checker:
         self._inputs = {False: Inputs(device, case.args)}
         """By whether they are for variants on the host."""
         self._has_reference = case.reference is not None
-        self._is_single, self._expected = False, list[Expected]()
+        self._is_single, self._out_dtype = False, case.out_dtype
+        self._answer = Answer(device, {}, case.tolerance, None)
         if case.reference is not None:
             self._run_reference(case.reference)
-        self._dtypes = [np.dtype(case.out_dtype or part.dtype) for part in self._expected]
+        self._expected, self._dtypes = self._answer.expected, self._answer.dtypes
         self._allocated: dict[bool, _Outputs] = {}
 
     def _run_reference(self, reference: Callable[..., Any] | Variant) -> None:
@@ -89,7 +81,9 @@ class Checker:
         self._device.synchronize()
         self._is_single = not isinstance(answer, list | tuple)
         parts = [answer] if self._is_single else answer
-        self._expected = [Expected(self._device, part) for part in parts]
+        names = ["the result"] if self._is_single else [f"result {n}" for n in range(len(parts))]
+        named = dict(zip(names, parts, strict=True))
+        self._answer = Answer(self._device, named, self._tolerance, self._out_dtype)
         inputs.undo_changes()
 
     def _inputs_of(self, variant: Variant) -> Inputs:
@@ -142,7 +136,7 @@ class Checker:
                     self._require_guards(outputs, guards, poison)
                     results = outputs.arrays if gets_out else self._as_list(returned)
                     if self._has_reference:
-                        closeness = self._require_answer(results, poison)
+                        closeness = self._answer.require(results, poison)
                     if late_writes.were_seen():
                         raise WrongResult("it returned before its work on another queue was done")
         except Exception:
@@ -268,53 +262,6 @@ class Checker:
     def _require_unchanged(self, inputs: Inputs) -> None:
         if changed := inputs.undo_changes():
             raise WrongResult(f"it changed its input {', '.join(changed[:3])}")
-
-    def _require_answer(self, results: list[Any], poison: int) -> Closeness:
-        """Results with the reference's very bits never leave the device."""
-        results = [result if is_array(result) else np.asarray(result) for result in results]
-        comparable = {}
-        for number, result in enumerate(results):
-            if device_of(result) is self._device:
-                view, expected = view_of(self._device, result), self._expected[number].on_device
-                if view[2:5] == expected[2:5] and view.dtype == self._dtypes[number]:
-                    comparable[number] = view, expected
-        differ = dict(
-            zip(comparable, which_differ(self._device, [*comparable.values()]), strict=True)
-        )
-        errors = []
-        for number, result in enumerate(results):
-            if differ.get(number, True):
-                error = self._error_on_device(number, result)
-                if error is None:
-                    error = self._require_close(number, to_numpy(result), poison)
-                errors.append(error)
-        largest = max((each.max_error for each in errors), default=0.0)
-        return Closeness(largest, sum(each.inexact for each in errors))
-
-    def _error_on_device(self, number: int, result: Any) -> Closeness | None:
-        """None leaves it to the host, which is slower but can say what is wrong."""
-        if device_of(result) is not self._device or self._device.info.is_cpu:
-            return None
-        view, expected = view_of(self._device, result), self._expected[number]
-        dtype = self._dtypes[number]
-        if view[2:5] != (expected.shape, expected.strides(dtype), dtype) or not view.nbytes:
-            return None
-        limits = expected.limits(self._tolerance, dtype)
-        return largest_error(self._device, view, expected.on_device, *limits)
-
-    def _require_close(self, number: int, actual: NDArray[Any], poison: int) -> Closeness:
-        name = "the result" if self._is_single else f"result {number}"
-        expected, dtype = self._expected[number].on_host, self._dtypes[number]
-        if actual.shape != expected.shape:
-            raise WrongValues(f"{name} has shape {actual.shape}, not {expected.shape}")
-        if actual.dtype != dtype:
-            raise WrongValues(f"{name} has type {actual.dtype}, not {dtype} (see out_dtype)")
-        if dtype == expected.dtype and same_bits(actual, expected):
-            return Closeness()
-        closeness = judge(actual, expected, self._tolerance, poison)
-        if closeness.fault:
-            raise WrongValues(f"in {name}, {closeness.fault}")
-        return closeness
 
 
 def _poison_value(dtype: np.dtype[Any], poison: int) -> NDArray[Any]:

@@ -27,6 +27,8 @@ class Closeness(NamedTuple):
     inexact: int = 0
     """How many elements differ from the reference at all."""
     fault: str = ""
+    doubts: tuple[str, ...] = ()
+    """For the row's note. Under `strict`, any makes the result wrong."""
 
 
 def epsilon_of(dtype: np.dtype[Any]) -> float | None:

@@ -13,8 +13,9 @@ from kernellab.arrays.kinds import device_of
 from kernellab.devices import discovery
 from kernellab.devices.base import SPARE_BYTES, Device
 from kernellab.devices.errors import Unavailable
+from kernellab.measure.answer import WrongResult, WrongValues
 from kernellab.measure.ceilings import fma_flops_per_us
-from kernellab.measure.check import Checker, WrongResult, WrongValues
+from kernellab.measure.check import Checker
 from kernellab.measure.closeness import Tolerance
 from kernellab.measure.explain import explain
 from kernellab.measure.inputs import arrays_in

@@ -18,7 +18,8 @@ from numpy.typing import DTypeLike
 from kernellab.arrays.kinds import device_of, is_array, library_of, to_numpy, view_of
 from kernellab.devices import discovery
 from kernellab.devices.base import Device
-from kernellab.measure.check import Checked, Checker, WrongResult
+from kernellab.measure.answer import WrongResult
+from kernellab.measure.check import Checked, Checker
 from kernellab.measure.closeness import Tolerance
 from kernellab.measure.compare import check_arguments, check_numbers
 from kernellab.measure.inputs import arrays_in, copy_of, map_arrays

@@ -1,0 +1,79 @@
+"""The reference's answer, and whether a variant's results are close enough to it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernellab.arrays.kinds import device_of, is_array, to_numpy, view_of
+from kernellab.devices.base import Device
+from kernellab.measure.closeness import Closeness, Tolerance, judge
+from kernellab.measure.expected import Expected
+from kernellab.measure.inputs import same_bits
+from kernellab.measure.tools import largest_error, which_differ
+
+
+class WrongResult(Exception):
+    pass
+
+
+class WrongValues(WrongResult):
+    """The answer itself is wrong, as opposed to what the variant did on the way."""
+
+
+class Answer:
+    def __init__(
+        self, device: Device, parts: Mapping[str, Any], tolerance: Tolerance, out_dtype: Any
+    ) -> None:
+        """`parts` are its arrays, by what a message calls them."""
+        self._device, self._tolerance, self.names = device, tolerance, list(parts)
+        self.expected = [Expected(device, part) for part in parts.values()]
+        self.dtypes = [np.dtype(out_dtype or part.dtype) for part in self.expected]
+
+    def require(self, results: list[Any], poison: int) -> Closeness:
+        """Results with the reference's very bits never leave the device."""
+        results = [result if is_array(result) else np.asarray(result) for result in results]
+        comparable = {}
+        for number, result in enumerate(results):
+            if device_of(result) is self._device:
+                view, expected = view_of(self._device, result), self.expected[number].on_device
+                if view[2:5] == expected[2:5] and view.dtype == self.dtypes[number]:
+                    comparable[number] = view, expected
+        differ = dict(
+            zip(comparable, which_differ(self._device, [*comparable.values()]), strict=True)
+        )
+        errors = []
+        for number, result in enumerate(results):
+            if differ.get(number, True):
+                error = self._error_on_device(number, result)
+                if error is None:
+                    error = self._require_close(number, to_numpy(result), poison)
+                errors.append(error)
+        largest = max((each.max_error for each in errors), default=0.0)
+        return Closeness(largest, sum(each.inexact for each in errors))
+
+    def _error_on_device(self, number: int, result: Any) -> Closeness | None:
+        """None leaves it to the host, which is slower but can say what is wrong."""
+        if device_of(result) is not self._device or self._device.info.is_cpu:
+            return None
+        view, expected = view_of(self._device, result), self.expected[number]
+        dtype = self.dtypes[number]
+        if view[2:5] != (expected.shape, expected.strides(dtype), dtype) or not view.nbytes:
+            return None
+        limits = expected.limits(self._tolerance, dtype)
+        return largest_error(self._device, view, expected.on_device, *limits)
+
+    def _require_close(self, number: int, actual: NDArray[Any], poison: int) -> Closeness:
+        name = self.names[number]
+        expected, dtype = self.expected[number].on_host, self.dtypes[number]
+        if actual.shape != expected.shape:
+            raise WrongValues(f"{name} has shape {actual.shape}, not {expected.shape}")
+        if actual.dtype != dtype:
+            raise WrongValues(f"{name} has type {actual.dtype}, not {dtype} (see out_dtype)")
+        if dtype == expected.dtype and same_bits(actual, expected):
+            return Closeness()
+        closeness = judge(actual, expected, self._tolerance, poison)
+        if closeness.fault:
+            raise WrongValues(f"in {name}, {closeness.fault}")
+        return closeness

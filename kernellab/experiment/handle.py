@@ -1,18 +1,16 @@
-"""`Experiment`: collects what a notebook measures, and saves it in the notebook's folder."""
+"""`Experiment`: what a notebook or script measures and shows through. A `Recorder` saves it."""
 
-import datetime
 import html
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from kernellab._files import SIZES, bundled, write_whole
+from kernellab._files import SIZES, bundled
 from kernellab.devices import discovery
 from kernellab.devices.sensors import processes_on
 from kernellab.devices.source import users_files
@@ -35,17 +33,9 @@ from kernellab.results.comparison import Comparison
 from kernellab.results.data import bundled_cases, chosen, read_data
 from kernellab.results.estimates import DEVICE
 from kernellab.results.ratio_plots import plot_claims, plot_standings
+from kernellab.results.recorder import DeviceFacts, Recorder, slug
 
 _BUDGET_SECONDS = 0.25
-
-_Judge = partial[dict[str, Any]]
-"""Takes a comparison, and gives columns of claims.csv."""
-
-
-class _Claim(NamedTuple):
-    columns: dict[str, Any]
-    variants: set[str]
-    judge: _Judge
 
 
 class Experiment:
@@ -67,22 +57,17 @@ class Experiment:
         if size not in SIZES:
             raise ValueError(f"size must be 'quick' or 'full', not {size!r}")
         self.device = discovery.device(device)
-        self._device_name = f"{self.device.name} ({self.device.info.runtime})"
-        self._name, self._source, self._size, self._seed = name, source, size, seed
+        self._name, self._size, self._seed = name, size, seed
         self._out = Path(str(out)).expanduser().resolve() if out else None
         if self._out and (self._out / folder.EXPERIMENT_FILE).exists():
             raise FileExistsError(f"{self._out} holds results, and none are overwritten")
         self._schema = SCHEMAS.get(name, OWN)
         self._given = read_cases(Path(case_file).expanduser(), self._schema) if case_file else None
-        self._other_processes = 0
-        self._started = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-        self._comparisons: dict[str, Comparison] = {}
-        self._claims: dict[tuple[str, ...], _Claim] = {}
-        self._figures: dict[str, bytes] = {}
-        self._tables: dict[str, pd.DataFrame] = {}
+        facts = DeviceFacts.of(self.device)
+        self._recorder = Recorder(name, facts, source=source, size=size, seed=seed)
 
     def __repr__(self) -> str:
-        return f"{self._name}, {self._size} size, on {self._device_name}"
+        return f"{self._name}, {self._size} size, on {self._recorder.device.label}"
 
     def cases(self, use: str, only: Sequence[str] | str = ()) -> dict[str, SimpleNamespace]:
         """This size's rows of data/<name>_cases.csv, by name. The columns are text attributes.
@@ -114,7 +99,7 @@ class Experiment:
             if reason := why_too_large(self._schema, case, self.device.info):
                 print(f"{name} is {reason}", flush=True)
                 variants = {"any": unavailable(reason)}
-                self._comparisons[name] = compare(variants, reference=None, device=self.device)
+                self._recorder.cases[name] = compare(variants, reference=None, device=self.device)
             else:
                 fitting[name] = case
         return fitting
@@ -127,10 +112,10 @@ class Experiment:
             "seed": self._seed,
             "budget": _BUDGET_SECONDS,
         }
-        self._comparisons[case] = compare(*args, **defaults | options)
+        result = self._recorder.cases[case] = compare(*args, **defaults | options)
         others = processes_on(self.device.info.pci_address) - 1
-        self._other_processes = max(self._other_processes, others)
-        return self._comparisons[case]
+        self._recorder.other_processes = max(self._recorder.other_processes, others)
+        return result
 
     def published(self, *prefix: str) -> dict[str, float]:
         """The figures of data/<name>_published.csv whose names start with these words."""
@@ -166,7 +151,7 @@ class Experiment:
             columns["published"] = float(before["value"]) / float(after["value"])
             columns["published_note"] = note
         judge = partial(judge_claim, variant=variant, over=over, metric=metric, among=among)
-        self._add_claim(text, result, (variant, over), judge, **columns)
+        self._recorder.add_claim(text, result, (variant, over), judge, **columns)
         return self._finding(text)
 
     def claim_accuracy(
@@ -175,34 +160,26 @@ class Experiment:
         """Judge the claim that each of these variants' relative errors is within the bound."""
         for variant, error in errors.items():
             judge = partial(judge_accuracy, variant=variant, error=error, bound=bound)
-            self._add_claim(text, result, (variant,), judge)
+            self._recorder.add_claim(text, result, (variant,), judge)
         return self._finding(text)
 
     def claim_exactness(self, text: str, result: Comparison, variant: str) -> Shown:
         """Judge the claim that `variant` gives the reference's very values."""
-        self._add_claim(text, result, (variant,), partial(judge_exactness, variant=variant))
+        judge = partial(judge_exactness, variant=variant)
+        self._recorder.add_claim(text, result, (variant,), judge)
         return self._finding(text)
 
-    def _add_claim(
-        self, text: str, result: Comparison, variants: tuple[str, ...], judge: _Judge, **more: Any
-    ) -> None:
-        case = self._case_of(result)
-        judge(result)  # A wrong name is an error in this cell.
-        columns = {"case": case, "claim": text, "source": self._source} | more
-        key = text, case, *variants, judge.keywords.get("metric", "")
-        self._claims[key] = _Claim(columns, set(variants), judge)
-
     def _finding(self, text: str) -> Shown:
-        return shown_table(readable_claims(self._judged_claims(text)))
+        return shown_table(readable_claims(self._recorder.claims(text)))
 
     def figure(self, caption: str, figure: Figure) -> Shown:
         """Put a figure in the report."""
-        svg = self._figures[caption] = plots.as_svg(figure)
+        svg = self._recorder.figures[caption] = plots.as_svg(figure)
         return Shown(caption, f"{plots.inline_image(svg, caption)}<p>{html.escape(caption)}</p>")
 
     def plot(self, caption: str, results: Sequence[Comparison], metric: str | None = None) -> Shown:
         """Put the standard figure of these comparisons in the report."""
-        panels = {self._case_of(result): result for result in results if len(result.samples)}
+        panels = {self._recorder.case_of(each): each for each in results if len(each.samples)}
         if not panels:
             why = "Not measurable on this device." if results else "No such case was run."
             return Shown(text := f"{caption} {why}", html.escape(text))
@@ -224,12 +201,13 @@ class Experiment:
             best = max(found, key=lambda name: found[name].low, default=others[0])
             self.claim(text, result, best, over=default, source=source, among=max(len(found), 1))
             verdicts = [each.verdict for each in found.values()]
+            case = self._recorder.case_of(result)
             lines.append(
-                {"case": self._case_of(result), "refused or unavailable": len(others) - len(found)}
+                {"case": case, "refused or unavailable": len(others) - len(found)}
                 | {verdict: verdicts.count(verdict) for verdict in VERDICTS}
             )
         shown = self.table(f"{setting}: how many differ from {default}", pd.DataFrame(lines))
-        if timed := {self._case_of(r): r for r in results if r.speedups(over=default)}:
+        if timed := {self._recorder.case_of(r): r for r in results if r.speedups(over=default)}:
             shown += self.figure(
                 f"{setting}: each over {default}.", plots.plot_sweep(timed, default, setting)
             )
@@ -237,7 +215,7 @@ class Experiment:
 
     def table(self, caption: str, table: pd.DataFrame) -> Shown:
         """Put a table in the report and the summary."""
-        self._tables[caption] = table
+        self._recorder.tables[caption] = table
         return shown_table(table)
 
     def standings(
@@ -265,85 +243,19 @@ class Experiment:
 
     def finish(self) -> Shown:
         """Save everything, and give the verdicts."""
-        claims = self._judged_claims()
+        recorder = self._recorder
+        claims = recorder.claims()
         shown = shown_table(readable_claims(claims))
         if (claims["unit"] == "µs").any():
             caption = "The claims about time: how many times faster the claimed winner is."
-            self._figures = {caption: b""} | self._figures
-            timed = claims.loc[claims["unit"] == "µs", "case"]
-            devices = _devices_of(self._comparisons[case] for case in timed)
+            recorder.figures = {caption: b""} | recorder.figures
+            timed = map(recorder.cases.get, claims.loc[claims["unit"] == "µs", "case"])
+            devices = _devices_of(each for each in timed if isinstance(each, Comparison))
             shown += self.figure(caption, plot_claims(claims, devices))
-        self._out = self._out or folder.new_run_folder(_reports_folder()) / _slug(self._name)
-        self._save(self._out, claims)
+        self._out = self._out or folder.new_run_folder(_reports_folder()) / slug(self._name)
+        recorder.save(self._out, provenance.source_files(users_files()))
+        print(f"saved in {self._out}")
         return shown
-
-    def _case_of(self, result: Comparison) -> str:
-        for case, recorded in self._comparisons.items():
-            if recorded is result:
-                return case
-        raise ValueError("that result did not come from this experiment's compare()")
-
-    def _judged_claims(self, only: str | None = None) -> pd.DataFrame:
-        """Judged afresh, so that a case that was measured again leaves no stale verdict."""
-        rows = [
-            claim.columns | claim.judge(result)
-            for (text, case, *_), claim in self._claims.items()
-            if only in (None, text)
-            if claim.variants <= (result := self._comparisons[case]).rows.keys()
-        ]
-        return pd.DataFrame(rows, columns=folder.CLAIM_COLUMNS).assign(experiment=self._name)
-
-    def _stacked(self, part: str) -> pd.DataFrame:
-        tables: dict[str, pd.DataFrame] = {
-            case: getattr(result, part) for case, result in self._comparisons.items()
-        }
-        if not tables:
-            return pd.DataFrame(columns=["case"])
-        return pd.concat(tables, names=["case", None]).reset_index(level=0).reset_index(drop=True)
-
-    def _save(self, out: Path, claims: pd.DataFrame) -> None:
-        (out / folder.EXPERIMENT_FILE).unlink(missing_ok=True)
-        results = self._stacked("frame").assign(experiment=self._name)
-        results = results.reindex(columns=list(dict.fromkeys([*folder.RESULT_COLUMNS, *results])))
-        for name, table in (("results", results), ("claims", claims)):
-            table = table.assign(reason=table["reason"].map(provenance.anonymous))
-            folder.write_csv(out / f"{name}.csv", table)
-        folder.write_csv(out / "samples.csv", self._stacked("samples"))
-        folder.write_csv(out / "clocks.csv", clocks := self._stacked("clocks"))
-        figures = []
-        for number, (caption, svg) in enumerate(self._figures.items(), start=1):
-            figures.append({"file": f"figures/{number}-{_slug(caption)}.svg", "caption": caption})
-            write_whole(out / figures[-1]["file"], svg)
-        record = {
-            "name": self._name,
-            "source": self._source,
-            "started": self._started,
-            "versions": provenance.versions(),
-            "commit": provenance.commit(),
-            "source_files": provenance.source_files(users_files()),
-            "device": self.device.describe(),
-            "cases_elsewhere": {
-                case: result.conditions.device
-                for case, result in self._comparisons.items()
-                if result.conditions.device != self._device_name
-            },
-            "driver": self.device.info.driver,
-            "clocks": _clock_ranges(clocks),
-            "other_processes": self._other_processes,
-            "parameters": {"device": self.device.id, "size": self._size, "seed": self._seed},
-            "seed": self._seed,
-            "figures": figures,
-            "tables": [
-                {
-                    "caption": caption,
-                    "columns": [*map(str, table)],
-                    "rows": table.astype(str).where(table.notna(), "").to_numpy().tolist(),
-                }
-                for caption, table in self._tables.items()
-            ],
-        }
-        folder.write_json(out / folder.EXPERIMENT_FILE, record)
-        print(f"saved in {out}")
 
 
 def _devices_of(results: Iterable[Comparison]) -> str:
@@ -354,17 +266,3 @@ def _reports_folder() -> Path:
     # Jupyter starts a notebook in its own folder; reports/ is beside that one.
     here = Path.cwd().resolve()
     return (here.parent if here == bundled("notebooks") else here) / "reports"
-
-
-def _slug(text: str) -> str:
-    return "-".join(re.findall(r"\w+", text.lower())[:4])[:48] or "unnamed"
-
-
-def _clock_ranges(clocks: pd.DataFrame) -> dict[str, Any] | None:
-    if "core_mhz" not in clocks or clocks["core_mhz"].isna().all():
-        return None
-    ranges = {
-        name: [int(clocks[name].min()), int(clocks[name].max())]
-        for name in ("core_mhz", "memory_mhz")
-    }
-    return ranges | {"throttle": sorted(set(clocks["throttle"].dropna()) - {""})}

@@ -1,5 +1,6 @@
 """The reference's answer, and whether a variant's results are close enough to it."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -43,15 +44,26 @@ class Answer:
         differ = dict(
             zip(comparable, which_differ(self._device, [*comparable.values()]), strict=True)
         )
-        errors = []
+        errors, doubts = [], list[str]()
         for number, result in enumerate(results):
             if differ.get(number, True):
                 error = self._error_on_device(number, result)
                 if error is None:
                     error = self._require_close(number, to_numpy(result), poison)
                 errors.append(error)
+                doubts += [f"in {self.names[number]}, {doubt}" for doubt in error.doubts]
         largest = max((each.max_error for each in errors), default=0.0)
-        return Closeness(largest, sum(each.inexact for each in errors))
+        inexact = sum(each.inexact for each in errors)
+        return Closeness(largest, inexact, doubts=(*doubts, *self._vacuity))
+
+    @functools.cached_property
+    def _vacuity(self) -> list[str]:
+        parts = zip(self.names, self.expected, self.dtypes, strict=True)
+        filled = [(name, part, dtype) for name, part, dtype in parts if 0 not in part.shape]
+        weak = {n: part for n, part, dtype in filled if part.zeros_pass(self._tolerance, dtype)}
+        if len(weak) < len(filled):  # Beside other parts, zeros may be the point: a cleared buffer.
+            weak = {name: part for name, part in weak.items() if (part.on_host != 0).any()}
+        return [f"the check is vacuous: zeros would pass for {', '.join(weak)}"] if weak else []
 
     def _error_on_device(self, number: int, result: Any) -> Closeness | None:
         """None leaves it to the host, which is slower but can say what is wrong."""

@@ -1,6 +1,7 @@
 """One array of the reference's answer. It stays where it was computed until it is needed."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,16 @@ from numpy.typing import NDArray
 from kernellab.arrays.kinds import device_of, library_of, to_numpy
 from kernellab.devices.base import Device
 from kernellab.devices.view import View, dense_strides, order_of
-from kernellab.measure.closeness import Tolerance, has_nan, resolved
+from kernellab.measure.closeness import Limits, Tolerance, epsilon_of, has_nan, resolved, zeros_pass
+
+_GLANCE = 1024
 
 
 class Expected:
     def __init__(self, device: Device, answer: Any) -> None:
         """Takes a copy, because the answer may be a view of an input."""
         self._device = device
-        self._limits: dict[tuple[Any, ...], tuple[float, float]] = {}
+        self._limits: dict[tuple[Any, ...], Limits] = {}
         view = _dense_view(device, answer)
         self._began_on_host = view is None
         if view is None:
@@ -45,11 +48,23 @@ class Expected:
         """Of a dense result of this type, in the same memory order."""
         return dense_strides(self.shape, dtype.itemsize, self.order)
 
-    def limits(self, tolerance: Tolerance, dtype: np.dtype[Any]) -> tuple[float, float]:
-        """rtol and atol for a result of this type."""
+    def limits(self, tolerance: Tolerance, dtype: np.dtype[Any]) -> Limits:
+        """For a result of this type."""
         if (tolerance, dtype) not in self._limits:
             self._limits[tolerance, dtype] = resolved(tolerance, dtype, lambda: self.on_host)
         return self._limits[tolerance, dtype]
+
+    def zeros_pass(self, tolerance: Tolerance, dtype: np.dtype[Any]) -> bool:
+        """The first few elements nearly always settle it, with no download of the rest."""
+        count = min(math.prod(self.shape), _GLANCE)
+        if not all(each.kind in "biu" or epsilon_of(each) for each in (dtype, self.dtype)):
+            return False
+        if self._began_on_host:
+            first = self.on_host.ravel(order="K")[:count]
+        else:
+            start = self.on_device._replace(shape=(count,), strides=(self.dtype.itemsize,))
+            first = self._device.get(start)
+        return zeros_pass(first, dtype, tolerance) and zeros_pass(self.on_host, dtype, tolerance)
 
 
 def _dense_view(device: Device, answer: Any) -> View | None:

@@ -10,6 +10,7 @@ from kernellab._arithmetic import ceil_div
 from kernellab.devices.base import Device
 from kernellab.devices.view import View
 from kernellab.measure.closeness import Closeness
+from kernellab.measure.rounding import Errors, Rounding
 
 HARNESS = Path(__file__).with_name("harness.cl")
 _FLOATS = {"float64", "float32", "float16", "bfloat16"}
@@ -35,20 +36,33 @@ def scrambled(device: Device, nbytes: int) -> View:
 
 
 def largest_error(
-    device: Device, actual: View, expected: View, rtol: float, atol: float
+    device: Device,
+    actual: View,
+    expected: View,
+    rtol: float,
+    atol: float,
+    rounding: Rounding | None = None,
 ) -> Closeness | None:
-    """Of dense views in one order. None unless the device finds every element within tolerance."""
+    """Of dense views in one order. None unless the device can tell that the result passes."""
     types = {"ACTUAL": actual.dtype.name, "EXPECTED": expected.dtype.name}
     if not device.info.has_float64 or not set(types.values()) <= _FLOATS:
         return None
     count, threads = actual.nbytes // actual.dtype.itemsize, group_size(device)
     groups = min(ceil_div(count, threads), 2 * device.info.compute_units)
-    errors = device.empty((2, groups * threads), np.float64)
+    found = device.empty((3 + len(Errors._fields), groups * threads), np.float64)
     arguments = (*device.pointer(actual), *device.pointer(expected), np.uint64(count))
+    limits = map(np.float64, (rtol, atol, rounding.fills_above if rounding else 0))
     kernel = device.kernel(HARNESS.with_name("closeness.cl"), "largest_error", **types)
-    kernel(groups, threads, *arguments, np.float64(rtol), np.float64(atol), *device.pointer(errors))
-    largest, inexact = device.get(errors)
-    return Closeness(float(largest.max()), int(inexact.sum())) if largest.min() >= 0 else None
+    kernel(groups, threads, *arguments, *limits, *device.pointer(found))
+    largest, worst, beyond, *sums = device.get(found)
+    with np.errstate(all="ignore"):
+        errors = Errors(*(float(each.sum()) for each in sums))
+    if beyond.any() and not (
+        rounding and worst.max() <= rounding.element_limit(errors) and not rounding.fault(errors)
+    ):
+        return None
+    doubts = rounding.doubts(errors) if rounding else ()
+    return Closeness(float(largest.max()), int(errors.inexact), doubts=doubts)
 
 
 def which_differ(device: Device, pairs: Sequence[tuple[View, View]]) -> list[bool]:

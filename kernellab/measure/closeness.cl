@@ -14,8 +14,8 @@
 #define READ_(type, name, i) (double)READ_##type(name, i)
 
 KERNEL void largest_error(
-    ARRAY(actual), ARRAY(expected), u64 count, double rtol, double atol, double fills_above,
-    ARRAY(found)) {
+    ARRAY(actual), ARRAY(expected), u64 count, double rtol, double atol, double smallest_normal,
+    double fills_above, ARRAY(found)) {
   const u64 threads = (u64)GROUP_COUNT * GROUP_SIZE;
   double largest = 0, worst = 0, beyond = 0, inexact = 0, total = 0, noise = 0, signal = 0;
   double fitted = 0, error_squares = 0, products = 0, value_squares = 0;
@@ -35,7 +35,7 @@ KERNEL void largest_error(
         signal += (wanted / fills_above) * (wanted / fills_above);
       }
     }
-    if (error < 1e308 && wanted != 0 && fabs(wanted) <= fills_above) {
+    if (error < 1e308 && fabs(wanted) >= smallest_normal && fabs(wanted) <= fills_above) {
       const double relative = (got - wanted) / scale, value = wanted / scale;
       fitted += 1;
       error_squares += relative * relative;

@@ -169,7 +169,8 @@ class _Difference:
         relative[self.beyond & ~np.isfinite(self._error + scale)] = np.inf
         total = float(np.minimum(relative, rounding.clip).sum(where=self._is_finite))
         counts = self._is_finite & (self._size <= rounding.fills_above)
-        differs, is_fitted = counts & (self._error > 0), counts & (self._size > 0)
+        differs = counts & (self._error > 0)
+        is_fitted = counts & (self._size >= rounding.smallest_normal)
         noise, signal = (each[differs] / rounding.fills_above for each in (self._error, self._size))
         error, value = ((each / scale)[is_fitted] for each in (self._signed, self._wanted))
         plain = _dot(noise, noise), _dot(signal, signal)

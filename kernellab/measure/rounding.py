@@ -19,6 +19,7 @@ _LUCK = 4  # Of a few sums, each may have come out far smaller than its terms.
 _STANDARD_ERRORS = 3
 _TIMES_THE_MEAN = 16
 _NEAR = 4
+_SLIGHT = 1.5
 
 
 class _Allowance(NamedTuple):
@@ -58,7 +59,7 @@ class Errors(NamedTuple):
     signal: float
     """Plain squares of inexact elements' errors and values, in units of `Rounding.fills_above`."""
     fitted: float
-    """How many elements are neither zero nor a fill. Only they are in the sums for the bias."""
+    """How many elements are neither subnormal nor a fill. The sums for the bias are of those."""
     error_squares: float
     products: float
     value_squares: float
@@ -103,7 +104,7 @@ class Rounding:
         self._are_few = allowance is _WIDE and expected.size < _FEW
         self._distinct = sizes.distinct
         # Subnormal numbers are evenly spaced, and beside far larger ones may be flushed to zero.
-        smallest = float(info.smallest_normal)
+        self.smallest_normal = smallest = float(info.smallest_normal)
         flushed = min(smallest / self._epsilon, self._epsilon * sizes.largest)
         self.typical = max(sizes.typical, smallest, flushed if dtype.itemsize > 1 else 0)
         self.fills_above = _GAP * sizes.largest
@@ -144,7 +145,8 @@ class Rounding:
 
     def _is_noisy(self, errors: Errors, limit: float) -> bool:
         # Where most values are tiny, as in a saturated gradient, the mean overstates the error.
-        return _mean(errors) > limit and not errors.noise < self._epsilon**2 * errors.signal
+        is_slight = errors.noise < (_SLIGHT * self._epsilon) ** 2 * errors.signal
+        return _mean(errors) > limit and not is_slight
 
     def _has_bias(self, errors: Errors, limit: float) -> bool:
         count = min(errors.fitted, self._distinct)  # Equal values are all rounded the same way.

@@ -238,7 +238,7 @@ def test_every_parts_doubts_are_passed_up(device):
     answer = answer_of(device, *expected, out_dtype=np.dtype(BF16))
     first, last = answer.require(list(actual), 0xFF).doubts
     assert first.startswith("in result 0, values are 1% too large on average")
-    assert last.startswith("in result 2, values are 0.69% too small on average")
+    assert last.startswith("in result 2, values are 0.68% too small on average")
 
 
 @pytest.mark.parametrize("on_device", [False, True])
@@ -259,7 +259,8 @@ def test_a_check_that_zeros_would_pass_is_vacuous(device, on_device):
 def test_an_answer_too_small_for_the_results_type_is_vacuous(device):
     expected = gpu.softmax(normal(2, 100_000))
     answer = answer_of(device, expected, out_dtype=np.dtype(E4M3))
-    assert "vacuous" in answer.require([expected.astype(E4M3)], 0xFF).doubts[0]
+    (doubt,) = answer.require([expected.astype(E4M3)], 0xFF).doubts
+    assert "vacuous" in doubt
 
 
 def on_device(device, actual, expected, tolerance=DEFAULT):

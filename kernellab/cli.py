@@ -63,7 +63,7 @@ def list_experiments() -> None:
 
 
 @app.command()
-@click.argument("names", nargs=-1, metavar="[EXPERIMENT|NOTEBOOK]...")
+@click.argument("names", nargs=-1, metavar="[EXPERIMENT|NOTEBOOK|SCRIPT]...")
 @click.option(
     "--device",
     multiple=True,
@@ -109,7 +109,7 @@ def run(
     slurm: bool,
     **cluster: Any,
 ) -> None:
-    """Run experiments (by default all), and write their report."""
+    """Run experiments (by default all), .ipynb notebooks or .py scripts, and write their report."""
     from kernellab.suite import run as suite
     from kernellab.suite import slurm as scheduler
     from kernellab.suite.jobs import on_this_machine

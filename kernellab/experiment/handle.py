@@ -1,6 +1,7 @@
 """`Experiment`: what a notebook or script measures and shows through. A `Recorder` saves it."""
 
 import html
+import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -33,7 +34,7 @@ from kernellab.results.comparison import Comparison
 from kernellab.results.data import bundled_cases, chosen, read_data
 from kernellab.results.estimates import DEVICE
 from kernellab.results.ratio_plots import plot_claims, plot_standings
-from kernellab.results.recorder import DeviceFacts, Recorder, slug
+from kernellab.results.recorder import RUNNERS_FOLDER, DeviceFacts, Recorder, slug
 
 _BUDGET_SECONDS = 0.25
 
@@ -252,7 +253,7 @@ class Experiment:
             timed = map(recorder.cases.get, claims.loc[claims["unit"] == "µs", "case"])
             devices = _devices_of(each for each in timed if isinstance(each, Comparison))
             shown += self.figure(caption, plot_claims(claims, devices))
-        self._out = self._out or folder.new_run_folder(_reports_folder()) / slug(self._name)
+        self._out = self._out or _default_folder(self._name)
         recorder.save(self._out, provenance.source_files(users_files()))
         print(f"saved in {self._out}")
         return shown
@@ -260,6 +261,14 @@ class Experiment:
 
 def _devices_of(results: Iterable[Comparison]) -> str:
     return " and ".join(dict.fromkeys(result.conditions.device for result in results))
+
+
+def _default_folder(name: str) -> Path:
+    if not (runners := os.environ.get(RUNNERS_FOLDER)):
+        return folder.new_run_folder(_reports_folder()) / slug(name)
+    if Path(runners, folder.EXPERIMENT_FILE).exists():
+        raise FileExistsError(f"a script saves one experiment, so {name} needs a script of its own")
+    return Path(runners)
 
 
 def _reports_folder() -> Path:

@@ -16,6 +16,9 @@ from kernellab.results.comparison import Comparison
 if TYPE_CHECKING:
     from kernellab.devices.base import Device
 
+RUNNERS_FOLDER = "KERNELLAB_RUNNERS_FOLDER"
+"""The environment variable in which `kernellab run` tells a script where to save."""
+
 Judge = functools.partial[dict[str, Any]]
 """Takes a comparison, and gives columns of claims.csv."""
 

@@ -1,4 +1,4 @@
-"""Run one notebook under papermill, in this interpreter's environment."""
+"""Run one notebook or script under papermill, in this interpreter's environment."""
 
 import contextlib
 import functools
@@ -19,7 +19,9 @@ from nbconvert import HTMLExporter
 
 from kernellab._files import write_whole
 from kernellab.results import folder
+from kernellab.results.recorder import RUNNERS_FOLDER
 from kernellab.suite.kernel_process import KernelProcess
+from kernellab.suite.notebooks import content_of, is_script
 from kernellab.suite.task import Task
 
 _SCRIPTS = re.compile(r"<script\b.*?</script>", re.DOTALL | re.IGNORECASE)
@@ -48,12 +50,15 @@ def execute(
     start, error = time.monotonic(), ""
     try:
         executed = _papermill(task, process, on_cell, on_line)
-        outputs = (output for cell in executed.cells for output in cell.get("outputs", []))
         # papermill skips the cells after sys.exit(), and calls that a success.
-        if any(output.get("ename") == "SystemExit" for output in outputs):
-            error = "a cell called sys.exit()"
+        for cell in executed.cells:
+            exits = any(each.get("ename") == "SystemExit" for each in cell.get("outputs", []))
+            if exits and cell.source != notebook.may_exit_in:
+                error = "a cell called sys.exit()"
     except papermill.PapermillExecutionError as failure:
-        error = f"cell {failure.exec_count} raised {failure.ename}: {failure.evalue}"
+        is_plain_exit = (failure.ename, failure.evalue) == ("SystemExit", "None")
+        if not (is_plain_exit and failure.source == notebook.may_exit_in):
+            error = f"cell {failure.exec_count} raised {failure.ename}: {failure.evalue}"
     except CellTimeoutError:
         error = f"a cell did not end within {task.timeout} s (see --timeout)"
     except DeadKernelError:
@@ -74,26 +79,45 @@ def execute(
     task.record(error, seconds=round(time.monotonic() - start, 1), files=files)
 
 
+def injected(task: Task) -> dict[str, Any]:
+    """The parameters that papermill sets, in a cell of their own."""
+    notebook, parameters = task.job.notebook, dict(task.job.parameters)
+    if "out" in notebook.defaults:
+        parameters["out"] = str(task.out)
+    if notebook.is_device_implicit:
+        parameters.pop("device", None)
+    return parameters
+
+
+def _content(task: Task) -> Any:
+    path, device = task.job.notebook.path, task.job.device
+    content = content_of(path)
+    if is_script(path):
+        from kernellab.suite.scripts import first_cell
+
+        variables = {RUNNERS_FOLDER: str(task.out)}
+        variables |= {"KERNELLAB_DEVICE": device.id} if device else {}
+        content["cells"].insert(0, first_cell(path, variables))
+    return content
+
+
 def _papermill(
     task: Task, process: KernelProcess, on_cell: Callable[[], None], on_line: Callable[[str], None]
 ) -> Any:
-    notebook, parameters = task.job.notebook, task.job.parameters
-    if "out" in notebook.defaults:
-        parameters = parameters | {"out": str(task.out)}
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     with contextlib.ExitStack() as stack:
         stack.callback(process.stop)
         process.start()
         # A plain UTF-8 copy: papermill takes no other encoding, and reads braces in a path.
         plain = Path(stack.enter_context(tempfile.TemporaryDirectory()), "notebook.ipynb")
-        plain.write_text(json.dumps(json.loads(notebook.path.read_bytes())))
+        plain.write_text(json.dumps(_content(task)))
         saved = task.out / folder.NOTEBOOK_FILE
         started: dict[str, Any] = {}
         try:
             return papermill.execute_notebook(
                 str(plain),
                 str(saved).replace("{", "{{").replace("}", "}}"),
-                parameters,
+                injected(task),
                 kernel_name="python3",
                 language="python",
                 progress_bar=False,

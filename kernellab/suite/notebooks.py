@@ -1,4 +1,4 @@
-"""Which notebooks there are, and what parameters each takes."""
+"""Which notebooks there are, and what parameters each takes. A script counts as a notebook."""
 
 import ast
 import contextlib
@@ -6,7 +6,7 @@ import difflib
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +28,18 @@ class Notebook:
     """The name that it gives its Experiment, which an edited copy keeps."""
     preload: tuple[str, ...] = ()
     """Modules that its kernel may import while it waits for its turn."""
+    is_device_implicit: bool = False
+    """A script with no parameter `device` is told its device through the environment."""
+    may_exit_in: str | None = None
+    """A script's last cell, where `sys.exit(main())` skips nothing."""
 
     @property
     def name(self) -> str:
         return self.path.stem
+
+
+def is_script(path: Path) -> bool:
+    return path.suffix.lower() == ".py"
 
 
 def built_in() -> list[Notebook]:
@@ -39,7 +47,7 @@ def built_in() -> list[Notebook]:
 
 
 def find(names: Sequence[str]) -> list[Notebook]:
-    """Experiments by name and notebooks by path; with no names, every experiment."""
+    """Experiments by name and notebooks and scripts by path; with no names, every experiment."""
     known = {notebook.name: notebook for notebook in built_in()}
     found: dict[str, Notebook] = {}
     for name in names or known:
@@ -48,7 +56,7 @@ def find(names: Sequence[str]) -> list[Notebook]:
             notebook = known[name]
         elif path.is_file():
             notebook = read_notebook(path.resolve())
-        elif path.suffix == ".ipynb":
+        elif path.suffix == ".ipynb" or is_script(path):
             raise UsageError(f"there is no file {name}")
         else:
             raise UsageError(f"there is no experiment {name!r}. {suggestion(name, known)}")
@@ -64,9 +72,21 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
     return f"{hint}There is: {', '.join(names) or 'none'}."
 
 
+def content_of(path: Path) -> Any:
+    """As an .ipynb file holds it."""
+    if not is_script(path):
+        return json.loads(path.read_bytes())
+    from kernellab.suite.scripts import as_notebook  # Jupytext is slow to import.
+
+    try:
+        return as_notebook(path)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
 def read_notebook(path: Path) -> Notebook:
     try:
-        content = json.loads(path.read_bytes())
+        content = content_of(path)
         cells, ours = content["cells"], content.get("metadata", {}).get("kernellab", {})
         preload = tuple(map(str, ours.get("preload", ())))
         texts = {
@@ -74,13 +94,25 @@ def read_notebook(path: Path) -> Notebook:
             for kind in ("markdown", "code")
         }
         tagged = [cell for cell in cells if "parameters" in cell["metadata"].get("tags", [])]
+    except UsageError:
+        raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"{path} is not a notebook that can be read: {error!r}") from None
     title = next((text.lstrip("# ").partition("\n")[0] for text in texts["markdown"]), "")
     defaults = _defaults(path, "".join(tagged[0]["source"])) if tagged else {}
     named = re.search(r"Experiment\(\s*[\"'](\w+)", "\n".join(texts["code"]))
-    code_cells = sum(bool(text.strip()) for text in texts["code"])
-    return Notebook(path, title, defaults, code_cells, named[1] if named else "", preload)
+    code = [text for text in texts["code"] if text.strip()]
+    notebook = Notebook(path, title, defaults, len(code), named[1] if named else "", preload)
+    if not is_script(path):
+        return notebook
+    if not code:
+        raise UsageError(f"{path} holds no code")
+    return replace(
+        notebook,
+        defaults={"device": ""} | defaults,
+        is_device_implicit="device" not in defaults,
+        may_exit_in=code[-1],
+    )
 
 
 def _defaults(path: Path, cell: str) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import yaml
 
 from kernellab._files import SIZES, decoded
 from kernellab.experiment.spellings import dtype_among, may_have_thousands, plain
-from kernellab.suite.notebooks import Notebook, UsageError, suggestion
+from kernellab.suite.notebooks import Notebook, UsageError, is_script, suggestion
 
 _LARGEST_FILE_BYTES = 1 << 20
 _TRUTHS = dict.fromkeys(["true", "yes", "on", "1"], True)
@@ -124,7 +124,10 @@ def assign(notebooks: Sequence[Notebook], given: Mapping[str, Any]) -> list[dict
             raise UsageError("the runner sets the parameter 'out'; use --out")
         if name not in known:
             owner = " or ".join(notebook.name for notebook in notebooks)
-            raise UsageError(f"{owner} has no parameter {name!r}. {suggestion(name, known)}")
+            hint = suggestion(name, known)
+            if any(is_script(notebook.path) for notebook in notebooks):
+                hint += ' A script\'s parameters are in the cell marked `# %% tags=["parameters"]`.'
+            raise UsageError(f"{owner} has no parameter {name!r}. {hint}")
     shares = []
     for notebook in notebooks:
         share = {}

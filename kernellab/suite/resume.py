@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import json
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -13,7 +12,7 @@ from kernellab._files import bundled
 from kernellab.devices.headers import Headers, text_of
 from kernellab.results import folder
 from kernellab.suite.jobs import Job
-from kernellab.suite.notebooks import UsageError
+from kernellab.suite.notebooks import UsageError, content_of
 
 _HEADERS = {".h", ".cuh", ".hpp", ".hh", ".hxx", ".clh", ".inc", ".inl"}
 _CODE = _HEADERS | {".py", ".cl", ".cu", ".opencl", ".c", ".cc", ".cpp", ".ptx", ".csv"}
@@ -50,7 +49,7 @@ def _sources_near(home: Path, code: str) -> dict[str, bytes]:
 def fingerprint(job: Job) -> dict[str, str]:
     """By what a refusal would name."""
     notebook, device = job.notebook, job.node or (job.device and job.device.description)
-    cells = json.loads(notebook.path.read_bytes())["cells"]
+    cells = content_of(notebook.path)["cells"]
     code = ["".join(cell["source"]).encode() for cell in cells if cell["cell_type"] == "code"]
     beside = _sources_near(notebook.path.parent, b"\n".join(code).decode())
     values = job.values

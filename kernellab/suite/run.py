@@ -14,7 +14,7 @@ from kernellab.results import folder
 from kernellab.suite import resume, turns
 from kernellab.suite.jobs import Job
 from kernellab.suite.kernel_process import KernelProcess, processes_for
-from kernellab.suite.notebooks import UsageError
+from kernellab.suite.notebooks import UsageError, is_script
 from kernellab.suite.task import Task
 
 
@@ -82,7 +82,7 @@ def _get_ready() -> None:
 
 def in_its_turn(task: Task, process: KernelProcess) -> None:
     """Wait for the device, then execute, showing progress."""
-    from kernellab.suite.execute import execute
+    from kernellab.suite.execute import execute, injected
 
     notebook, device, console = task.job.notebook, task.job.device, Console(stderr=True)
     columns = (BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn())
@@ -90,8 +90,8 @@ def in_its_turn(task: Task, process: KernelProcess) -> None:
     with contextlib.ExitStack() as stack:
         progress = Progress(*columns, status, console=console, disable=not console.is_terminal)
         stack.enter_context(progress)
-        # papermill adds a cell for the parameters.
-        bar = progress.add_task(notebook.name, total=notebook.code_cells + bool(notebook.defaults))
+        added_cells = bool(injected(task)) + is_script(notebook.path)
+        bar = progress.add_task(notebook.name, total=notebook.code_cells + added_cells)
 
         def on_line(line: str) -> None:
             progress.update(bar, description=f"{notebook.name}: {line[:60]}")

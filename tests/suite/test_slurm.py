@@ -81,6 +81,16 @@ def test_a_job_for_each_experiment_and_kind_of_device(slurm, tmp_path):
 
 
 @pytest.mark.slurm
+def test_a_script_is_a_job_too(slurm, tmp_path):
+    script = '# %% tags=["parameters"]\nfactor = 3\n# %%\n' + MEASURE.format("factor * x")
+    (tmp_path / "mine.py").write_text(script.replace(", out=out", ""))
+    options = ["-p", "factor", "2", "--slurm", "--gpu", "none", "--out", "run"]
+    done = cli("run", "mine.py", *options, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert pd.read_csv(tmp_path / "run/results.csv").status.tolist() == ["ok"]
+
+
+@pytest.mark.slurm
 @pytest.mark.parametrize(
     ("ending", "words"),
     [

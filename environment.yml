@@ -14,3 +14,4 @@ dependencies:
       - psutil
       - pytest
       - pytest-timeout
+      - pytest-xdist

@@ -1,1 +1,1 @@
-"""Finds notebooks, checks their parameters, and runs them under papermill."""
+"""Runs notebooks and scripts under papermill, here or on Slurm; and the pytest plug-in."""

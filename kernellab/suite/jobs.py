@@ -11,10 +11,8 @@ from kernellab.experiment.case_file import read_cases
 from kernellab.experiment.schemas import OWN, SCHEMAS, why_too_large
 from kernellab.results.data import bundled_cases, chosen
 from kernellab.suite import probe
-from kernellab.suite.notebooks import Notebook, UsageError, find
+from kernellab.suite.notebooks import TOP_LEVEL_FILES, Notebook, UsageError, find
 from kernellab.suite.parameters import assign
-
-TOP_LEVEL_FILES = ("run.json", "results.csv", "claims.csv", "index.html", "summary.md")
 
 
 class Job(NamedTuple):

@@ -12,6 +12,9 @@ from typing import Any
 
 from kernellab._files import bundled
 
+TOP_LEVEL_FILES = ("run.json", "results.csv", "claims.csv", "index.html", "summary.md")
+"""A run folder has these beside its experiments' folders."""
+
 
 class UsageError(ValueError):
     """What was asked for cannot be run. Nothing has been run or written."""

@@ -5,11 +5,14 @@ import hashlib
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
-from kernellab.devices.base import Info
 from kernellab.suite.notebooks import UsageError
+
+if TYPE_CHECKING:
+    from kernellab.devices.base import Info
 
 
 @contextlib.contextmanager
@@ -30,7 +33,7 @@ def _held(name: str, when_taken: Callable[[], None]) -> Iterator[None]:
         lock.release()
 
 
-def turn_on(info: Info, on_wait: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
+def turn_on(info: "Info", on_wait: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
     """Every runtime on one CPU or one card shares a lock."""
     return _held("CPU" if info.is_cpu else (info.pci_address or info.name).upper(), on_wait)
 

@@ -1,9 +1,12 @@
 """Which library an array belongs to, and where a call on several arrays runs."""
 
+import contextlib
+import ctypes
 import importlib
+import platform
 import sys
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,6 +24,7 @@ _CLASSES = {
     "pyopencl_arrays": ("pyopencl.array", "Array"),
     "torch_tensors": ("torch", "Tensor"),
 }
+_M_PERTURB = -6
 _libraries: dict[type, Library] = {OnDevice: UPLOADED}
 operators: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 """By the names that they have in a compiler's graph."""
@@ -33,7 +37,7 @@ def library_of(array: Any) -> Library:
         found = NUMPY
         for adapter, (module, name) in _CLASSES.items():
             if issubclass(kind, getattr(sys.modules.get(module), name, ())):
-                found = importlib.import_module(f"kernellab.arrays.{adapter}").LIBRARY
+                found = _adapter(adapter).LIBRARY
         _libraries[kind] = found
     return _libraries[kind]
 
@@ -56,6 +60,45 @@ def to_numpy(array: Any) -> NDArray[Any]:
     """A NumPy array with the same values, whatever the strides."""
     bundled_files.look_soon()
     return library_of(array).to_numpy(array)
+
+
+def dtype_of(kind: Any) -> np.dtype[Any]:
+    """NumPy's type for one of any library."""
+    if type(kind).__module__ == "torch":
+        return _adapter("torch_tensors").numpy_dtype(kind)  # type: ignore[no-any-return]
+    return np.dtype(kind)  # type: ignore[no-any-return]
+
+
+def _adapter(name: str) -> Any:
+    return importlib.import_module(f"kernellab.arrays.{name}")
+
+
+@contextlib.contextmanager
+def refusing_numpy(arrays: Iterable[Any]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for library in set(map(library_of, arrays)):
+            stack.enter_context(library.refusing_numpy())
+        yield
+
+
+def spare_memory(device: Device) -> list[View]:
+    """Of every library that is in use, whether or not the arguments are its arrays."""
+    loaded = (name for name, (module, _) in _CLASSES.items() if module in sys.modules)
+    return [view for name in loaded for view in _adapter(name).LIBRARY.spare_memory(device)]
+
+
+@contextlib.contextmanager
+def poisoned_heap(byte: int | None) -> Iterator[None]:
+    """With glibc, `malloc` fills what it gives, and so do `np.empty` and `torch.empty`."""
+    if byte is None or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    set_option = ctypes.CDLL(None).mallopt
+    set_option(_M_PERTURB, 0x100 | byte ^ 0xFF)  # It fills with the complement, and 0 means off.
+    try:
+        yield
+    finally:
+        set_option(_M_PERTURB, 0)
 
 
 def home_of(

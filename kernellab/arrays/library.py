@@ -1,7 +1,9 @@
 """What kernellab needs of an array library. The defaults are NumPy's."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,8 +40,8 @@ class OnDevice(NamedTuple):
 
 class Library:
     name = "NumPy"
-    adopt: Callable[[Any], Any] | None = None
-    """For a library that is no back end's own: takes over one of those arrays, with no copy."""
+    adopt: Callable[[Any, np.dtype[Any]], Any] | None = None
+    """For a library that is no back end's own: takes over one of those arrays, as this type."""
 
     def device_of(self, array: Any) -> Device | None:
         """None if it is on the host."""
@@ -76,6 +78,14 @@ class Library:
         device.copy(span._replace(memory=room.memory, offset=room.offset + skipped), span)
         first = room.offset + skipped + view.offset - span.offset
         return device.array(view._replace(memory=room.memory, offset=first))
+
+    def spare_memory(self, device: Device) -> list[View]:
+        """What its own allocator keeps for reuse, where earlier results may still lie."""
+        return []
+
+    def refusing_numpy(self) -> AbstractContextManager[Any]:
+        """Meanwhile NumPy fails at once on its arrays, if they are on a device."""
+        return contextlib.nullcontext()
 
     def note_written(self, array: Any) -> None:
         """Tell the library that a kernel has changed it."""

@@ -1,6 +1,7 @@
 """PyOpenCL arrays, as storage only. Work goes to their queue."""
 
-from collections.abc import Hashable, Sequence
+import contextlib
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import pyopencl as cl
@@ -30,6 +31,22 @@ class PyOpenCL(Library):
             layouts.append((array.shape, array.strides, array.dtype, offset % ALIGNMENT, home))
             places.append((array.base_data, offset))
         return tuple(layouts), places
+
+    @contextlib.contextmanager
+    def refusing_numpy(self) -> Iterator[None]:
+        """NumPy would take one for a sequence, and spend minutes on fetching each element."""
+
+        def refuse(*args: Any, **options: Any) -> None:
+            raise TypeError("a PyOpenCL array cannot be converted to a NumPy array implicitly.")
+
+        if hasattr(cl.array.Array, "__array__"):
+            yield
+            return
+        cl.array.Array.__array__ = refuse
+        try:
+            yield
+        finally:
+            del cl.array.Array.__array__
 
     def _finish(self, device: Device, view: View) -> Any:
         return device.array(view)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from kernellab.arrays.library import ALIGNMENT, Library, Maker, gpu, misalignments
 from kernellab.devices.base import OTHER_POOLS, Device
 from kernellab.devices.steps import Place
-from kernellab.devices.view import View, is_extra_float
+from kernellab.devices.view import View, byte_view, is_extra_float
 
 # What PyTorch's own compiler generates calls these, which take half the time of the public ones.
 _INTERNAL: Any = torch._C
@@ -56,7 +56,7 @@ class PyTorch(Library):
 
     def __init__(self) -> None:
         self._guarded: dict[Hashable, list[tuple[Any, Hashable]]] = {}
-        self.adopt = torch.from_dlpack
+        self.adopt = lambda array, dtype: torch.from_dlpack(array).view(torch_dtype(dtype))
 
     def device_of(self, array: Any) -> Device | None:
         return gpu(array.get_device()) if array.is_cuda else None
@@ -97,6 +97,20 @@ class PyTorch(Library):
     def copy_of(self, array: Any) -> Any:
         layout = array.storage_offset(), array.shape, array.stride()
         return array.detach().new_empty(0).set_(array.untyped_storage().clone(), *layout)
+
+    def spare_memory(self, device: Device) -> list[View]:
+        if not torch.cuda.is_initialized() or torch.cuda.get_allocator_backend() != "native":
+            return []
+        spare = []
+        for segment in torch.cuda.memory_snapshot():
+            # A CUDA graph's own pool is in use, whatever its blocks say.
+            is_shared = tuple(segment.get("segment_pool_id", (0, 0))) == (0, 0)
+            address, is_here = segment["address"], device.id == f"cuda:{segment['device']}"
+            for block in segment["blocks"]:
+                if is_shared and is_here and block["state"] == "inactive":
+                    spare.append(byte_view(None, address, block["size"]))
+                address += block["size"]
+        return spare
 
     def note_written(self, array: Any) -> None:
         """So that autograd refuses a saved tensor that has changed."""

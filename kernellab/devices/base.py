@@ -52,6 +52,8 @@ class Info:
     """OpenCL's built-in functions take half. NVIDIA's has the operators without them."""
     threads_in_a_vector: int = 1
     """How many of a group's threads a CPU's compiler makes the lanes of one vector, at most."""
+    tensor_core_speedup: int = 0
+    """Their peak rate for 16-bit operands over the float32 FMA rate. It doubles for 8 bits."""
     has_timer: bool = True
     waits_for_all_streams: bool = False
     largest_array_bytes: int | None = None

@@ -25,6 +25,8 @@ from kernellab.devices.steps import Argument, Number, Place, Run
 from kernellab.devices.view import Shape, View, byte_view
 
 _ALREADY_CURRENT = contextlib.nullcontext()
+# From NVIDIA's architecture whitepapers, for dense products. Later consumer cards have 4.
+_TENSOR_CORE_SPEEDUPS = {(7, 0): 8, (7, 5): 8, (8, 0): 16, (9, 0): 16, (10, 0): 32, (10, 3): 32}
 _NO_OFFSET = np.uint64(0)
 
 
@@ -129,6 +131,7 @@ class CudaDevice(Device):
             instructions=frozenset(
                 ["mma.sync"] * (capability >= (8, 0)) + ["wgmma"] * (capability == (9, 0))
             ),
+            tensor_core_speedup=_TENSOR_CORE_SPEEDUPS.get(capability, 4 * (capability > (8, 0))),
             waits_for_all_streams=True,
             pci_address=runtime.deviceGetPCIBusId(index),
         )

@@ -1,13 +1,16 @@
 """What the device can do at best, measured beside the variants."""
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from kernellab._arithmetic import ceil_div
 from kernellab.devices.base import Device
 from kernellab.devices.view import View
+from kernellab.measure.closeness import epsilon_of
 from kernellab.measure.flush import PrivateData
 from kernellab.measure.rounds import Entry
 from kernellab.measure.timer import Work, timer_of
@@ -59,6 +62,15 @@ def copy_by_kernel(device: Device, target: View, source: View) -> None:
         kernel(ceil_div(vectors, _STRETCH), 1, *pointers, np.uint64(vectors), np.uint32(_STRETCH))
     else:
         launch(device, "plain_copy", vectors, target, source, np.uint64(vectors))
+
+
+def arithmetic_rate(device: Device, operands: Sequence[np.dtype[Any]]) -> tuple[str, float]:
+    """Its name, and the operations in a µs. The narrowest floating or 8-bit operand decides."""
+    sizes = [each.itemsize for each in operands if epsilon_of(each) or each == np.int8]
+    rate, times = fma_flops_per_us(device), device.info.tensor_core_speedup
+    if times and (narrowest := min(sizes, default=4)) <= 2:
+        return "tensor cores' rate", rate * times * 2 / narrowest
+    return "FMA rate", rate
 
 
 @functools.cache

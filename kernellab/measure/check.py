@@ -1,32 +1,32 @@
-"""Check a variant before it is timed."""
+"""Check a variant: before it is timed, after it, and on other values in the same buffers."""
 
 import contextlib
 import functools
-import math
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from kernellab.arrays.kinds import device_of, is_array, library_of, to_numpy, view_of
+from kernellab.arrays import kinds
+from kernellab.arrays.kinds import device_of, is_array, library_of, to_numpy
+from kernellab.arrays.lazy import is_lazy, wait_for
 from kernellab.devices.base import Device, Kernel
-from kernellab.devices.view import View, byte_view
-from kernellab.measure.answer import Answer, WrongResult
+from kernellab.devices.view import View
+from kernellab.measure import structure
+from kernellab.measure.answer import Answer, WrongResult, WrongValues
 from kernellab.measure.closeness import Closeness, epsilon_of, has_nan
-from kernellab.measure.inputs import Inputs, arrays_in, map_arrays, same_bits
-from kernellab.measure.late_writes import (
-    LateWrites,
-    wait_for_other_queues,
-    waiting_for_other_queues,
-)
-from kernellab.measure.timer import Work
+from kernellab.measure.inputs import Inputs, arrays_in, map_arrays, parts_of
+from kernellab.measure.late_writes import LateWrites, wait_for_other_queues
+from kernellab.measure.outputs import GUARD_BYTES, Outputs, poison_value, poisoned
+from kernellab.measure.reference import run_as, run_reference
+from kernellab.measure.timer import Work, timer_of, with_preparation
+from kernellab.measure.tools import which_differ
 from kernellab.measure.variant import Case, MissingVariant, Variant, takes_out
 
-_GUARD_BYTES = 1 << 14
+NOT_FOLLOWING = "it did not follow a change of its inputs"
 _NAN_POISON, _OTHER_POISON = 0xFF, 0x5A
+_LONGEST_GATE_US = 50_000
 
 
 class Checked(NamedTuple):
@@ -37,232 +37,310 @@ class Checked(NamedTuple):
     launches: list[tuple[Kernel, int]]
     outputs: list[View]
     """What `work` writes on the device, if it takes `out`."""
-    returns_elsewhere: bool
-    """Whether its results belong to another queue or GPU, which `work` then waits for."""
-
-
-@dataclass
-class _Outputs:
-    """Arrays to pass as `out=`, each between two guard bands."""
-
-    arrays: list[Any] = field(default_factory=list)
-    blocks: list[Any] = field(default_factory=list)
-    """Each array with its guard bands: a View, or NumPy bytes."""
-
-    @property
-    def bytes_on_device(self) -> list[View]:
-        return [
-            byte_view(block.memory, block.offset + _GUARD_BYTES, block.nbytes - 2 * _GUARD_BYTES)
-            for block in self.blocks
-            if isinstance(block, View)
-        ]
+    is_elsewhere: bool
+    """Whether some of its work is not on the timed stream."""
+    trial: "Trial"
+    """For the later checks."""
 
 
 class Checker:
+    """One case's inputs and answer."""
+
     def __init__(self, device: Device, case: Case) -> None:
-        self._device = device
-        self._tolerance = case.tolerance
-        self._args = case.args
-        self._inputs = {False: Inputs(device, case.args)}
+        self.device, self.case = device, case
+        if case.reset:
+            case.reset()
+        self._inputs = {False: Inputs(device, case.args, case.kwargs, case.in_place)}
         """By whether they are for variants on the host."""
-        self._has_reference = case.reference is not None
-        self._is_single, self._out_dtype = False, case.out_dtype
-        self._answer = Answer(device, {}, case.tolerance, None)
-        if case.reference is not None:
-            self._run_reference(case.reference)
-        self._expected, self._dtypes = self._answer.expected, self._answer.dtypes
-        self._allocated: dict[bool, _Outputs] = {}
+        self.wanted = (
+            None if case.reference is None else run_reference(device, case, self.inputs_of)
+        )
+        self._allocated: dict[bool, Outputs] = {}
+        self._other: list[Answer | None] = []
 
-    def _run_reference(self, reference: Callable[..., Any] | Variant) -> None:
-        variant = reference if isinstance(reference, Variant) else Variant(reference, host=True)
-        inputs = self._inputs_of(variant)
-        args = map_arrays(variant.convert, inputs.args) if variant.convert else inputs.args
-        answer = variant.call(*args)
-        self._device.synchronize()
-        self._is_single = not isinstance(answer, list | tuple)
-        parts = [answer] if self._is_single else answer
-        names = ["the result"] if self._is_single else [f"result {n}" for n in range(len(parts))]
-        named = dict(zip(names, parts, strict=True))
-        self._answer = Answer(self._device, named, self._tolerance, self._out_dtype)
-        inputs.undo_changes()
-
-    def _inputs_of(self, variant: Variant) -> Inputs:
-        device, args = self._device, self._args
+    def inputs_of(self, variant: Variant) -> Inputs:
+        self._inputs[False].restore_updated()
         if variant.host not in self._inputs:
-            if device.info.is_cpu:  # Both sets would lie in the one memory.
-                self._inputs.clear()
-                device.release_spare_memory(0)
-            given = (map_arrays(to_numpy, args), args) if variant.host else (args, ())
-            self._inputs[variant.host] = Inputs(device, *given)
+            self._inputs[True] = self._inputs[False].on_host()
         return self._inputs[variant.host]
 
     def check(self, variant: Variant) -> Checked:
         """Call the variant, and raise WrongResult unless everything it did is right."""
         if isinstance(variant, MissingVariant):
             variant.call()
-        inputs = self._inputs_of(variant)
-        on_host = variant.host or inputs.are_all_on_host
-        gets_out = self._has_reference and takes_out(variant.call, len(inputs.args))
-        outputs = self._outputs(on_host) if gets_out else _Outputs()
-        work = self._bind(variant, inputs, outputs)
-        written = outputs.bytes_on_device
-        late_writes = LateWrites(self._device, written, self._poisons[0])
-        closeness = None
-        try:
-            late_writes.before_first_call()
-            self._device.synchronize()
-            start = time.perf_counter()
-            returned = work()
-            self._device.synchronize()
-            end = time.perf_counter()
-            if returns_elsewhere := not gets_out and wait_for_other_queues(self._device, returned):
-                end, work = time.perf_counter(), waiting_for_other_queues(self._device, work)
-            late_writes.after_first_call()
-            self._require_unchanged(inputs)
-            # Not the first call, so a variant that works only once is caught too.
-            for poison in self._poisons:
-                self._poison(outputs, poison)
-                earlier = self._to_poison(None if gets_out else returned, inputs)
-                returned = results = None  # Their memory is free for the next call.
-                with self._poisoned_results(earlier, poison):
-                    with (
-                        self._device.poisoned_allocations(poison, _GUARD_BYTES) as guards,
-                        self._device.logged_launches() as launches,
-                    ):
-                        returned = work()
-                    self._device.synchronize()
-                    late_writes.after_checked_call()
-                    self._require_unchanged(inputs)
-                    self._require_guards(outputs, guards, poison)
-                    results = outputs.arrays if gets_out else self._as_list(returned)
-                    if self._has_reference:
-                        closeness = self._answer.require(results, poison)
-                    if late_writes.were_seen():
-                        raise WrongResult("it returned before its work on another queue was done")
-        except Exception:
-            with contextlib.suppress(Exception):  # A broken device must not hide the cause.
-                inputs.undo_changes()
-            raise
-        # Device time would miss the work behind any result on the host, a plain number included.
-        results = results or [array for _, array in arrays_in(returned, "")] or [returned]
-        known = [r for r in results if self._has_reference or is_array(r) or np.isscalar(r)]
-        on_host = on_host or None in map(device_of, known)
-        first_us = (end - start) * 1e6
-        return Checked(work, on_host, first_us, closeness, launches, written, returns_elsewhere)
+        return Trial(self, variant).first_check()
 
-    def _bind(self, variant: Variant, inputs: Inputs, outputs: _Outputs) -> Work:
-        args, arrays = inputs.args, outputs.arrays
-        convert = variant.convert
-        if convert:
-            args = map_arrays(convert, args)
-        elif not variant.host:
-            libraries = (library_of(array) for _, array in arrays_in(args, ""))
-            convert = next((each.adopt for each in libraries if each.adopt), None)
-        if not arrays:
-            return functools.partial(variant.call, *args)
-        out = map_arrays(convert, tuple(arrays)) if convert else tuple(arrays)
-        return functools.partial(variant.call, *args, out=out[0] if self._is_single else out)
+    def restore(self) -> list[str]:
+        """Put back whatever was changed, and name it."""
+        changed = [name for inputs in self._inputs.values() for name in inputs.undo_changes()]
+        return [name for name in dict.fromkeys(changed) if name not in self._inputs[False].updated]
 
-    def _as_list(self, returned: Any) -> list[Any]:
-        if not self._has_reference:
-            return []
-        if returned is None:
-            raise WrongResult("it returned nothing, and takes no out= to write to")
-        if self._is_single:
-            return [returned]
-        if not isinstance(returned, list | tuple) or len(returned) != len(self._expected):
-            raise WrongResult(f"it should return {len(self._expected)} arrays")
-        return list(returned)
-
-    # Poison and guard bands
+    def outputs(self, on_host: bool) -> Outputs:
+        if on_host not in self._allocated and self.wanted:
+            answer, count = self.wanted.answer, len(self.wanted.answer.names)
+            count -= len(self._inputs[False].updated)
+            pairs = zip(answer.expected[:count], answer.dtypes, strict=False)
+            layouts = [(part.shape, part.strides(dtype), dtype) for part, dtype in pairs]
+            self._allocated[on_host] = Outputs(self.device, layouts, on_host)
+        return self._allocated[on_host]
 
     @functools.cached_property
-    def _poisons(self) -> list[int]:
+    def poisons(self) -> list[int]:
         """0xFF is a NaN in most floats. If it could pass for an answer, a second byte follows."""
-        for expected, dtype in zip(self._expected, self._dtypes, strict=True):
-            is_nan = epsilon_of(dtype) and has_nan(_poison_value(dtype, _NAN_POISON))
+        answer = self.wanted and self.wanted.answer
+        for expected, dtype in zip(answer.expected, answer.dtypes, strict=True) if answer else ():
+            is_nan = epsilon_of(dtype) and has_nan(poison_value(dtype, _NAN_POISON))
             if not is_nan or expected.may_hold_nan:
                 return [_NAN_POISON, _OTHER_POISON]
         return [_NAN_POISON]
 
-    def _outputs(self, on_host: bool) -> _Outputs:
-        if on_host not in self._allocated:
-            self._allocated[on_host] = self._allocate_outputs(on_host)
-        return self._allocated[on_host]
-
-    def _allocate_outputs(self, on_host: bool) -> _Outputs:
-        outputs = _Outputs()
-        for expected, dtype in zip(self._expected, self._dtypes, strict=True):
-            strides = expected.strides(dtype)
-            size = math.prod(expected.shape) * dtype.itemsize + 2 * _GUARD_BYTES
-            block: Any
-            if on_host:
-                block = np.empty(size, np.uint8)
-                array = np.ndarray(expected.shape, dtype, block, _GUARD_BYTES, strides)
-            else:
-                block = self._device.empty((size,), np.uint8)
-                view = View(
-                    block.memory, block.offset + _GUARD_BYTES, expected.shape, strides, dtype
-                )
-                array = self._device.array(self._device.window(view) if view.nbytes else view)
-            outputs.blocks.append(block)
-            outputs.arrays.append(array)
-        return outputs
-
-    def _poison(self, outputs: _Outputs, poison: int) -> None:
-        for block in outputs.blocks:
-            if isinstance(block, View):
-                self._device.fill(block, poison)
-            else:
-                block.fill(poison)
-
-    def _to_poison(self, returned: Any, inputs: Inputs) -> list[Any]:
-        """A variant may return a buffer that it keeps, in which another left the right answer."""
-        arrays = arrays_in(returned if self._has_reference else None, "")
-        return [array for _, array in arrays if self._may_poison(array, inputs)]
+    def not_following(self, trials: Sequence["Trial"]) -> list["Trial"]:
+        """Those that do not give the answer for other values. They have passed the other checks."""
+        if not self.wanted or not trials or self._other == [None]:
+            return []
+        with self._other_values():
+            self._other = self._other or [self._other_answer()]
+            (other,), old = self._other, self.wanted.answer
+            return [trial for trial in trials if other and not trial.follows(old, other)]
 
     @contextlib.contextmanager
-    def _poisoned_results(self, arrays: list[Any], poison: int) -> Iterator[None]:
-        saved = Inputs(self._device, tuple(arrays))
+    def _other_values(self) -> Iterator[None]:
         try:
-            for array in arrays:
-                if isinstance(array, np.ndarray):
-                    np.copyto(array, _poison_value(array.dtype, poison))
-                else:
-                    self._device.fill(view_of(self._device, array).span(), poison)
-            yield
+            with contextlib.ExitStack() as stack:
+                self.restore()
+                own = self._inputs[False]
+                own.write(self._fresh, {}) if self.case.fresh else own.shrink()
+                for inputs in self._inputs.values():
+                    if inputs is not own:
+                        inputs.write(own.args, own.kwargs)
+                    stack.enter_context(inputs.as_they_are_now())
+                yield
         finally:
-            saved.undo_changes()  # The buffer is the user's.
+            self.restore()
 
-    def _may_poison(self, array: Any, inputs: Inputs) -> bool:
-        if isinstance(array, np.ndarray):
-            can_fill = array.flags.writeable and array.nbytes > 0 and not array.dtype.hasobject
-            return can_fill and not inputs.overlap(array)
-        if device_of(array) is not self._device:
+    @functools.cached_property
+    def _fresh(self) -> Sequence[Any]:
+        assert self.case.fresh
+        if not isinstance(args := self.case.fresh(), list | tuple):
+            raise TypeError("fresh must return a tuple like args")
+        return args
+
+    def _other_answer(self) -> Answer | None:
+        """None if there is nothing to learn."""
+        assert self.wanted
+        old, _, reference = self.wanted
+        try:
+            with np.errstate(all="ignore"):
+                new = run_as(reference, self.device, self.case, self.inputs_of(reference)).answer
+        except Exception:
+            if self.case.fresh:
+                raise
+            return None  # Our values were not fit for it.
+        is_alike = [part.shape for part in new.expected] == [part.shape for part in old.expected]
+        return new if is_alike and not _are_the_same(self.device, old, new) else None
+
+
+class Trial:
+    """One variant, bound to a case's arrays."""
+
+    def __init__(self, checker: Checker, variant: Variant) -> None:
+        self.checker, self._device, self._wanted = checker, checker.device, checker.wanted
+        self._inputs = inputs = checker.inputs_of(variant)
+        self._on_host = variant.host or inputs.are_all_on_host
+        self._form = self._wanted and self._wanted.form
+        self._gets_out = self._form is not None and "out" not in inputs.kwargs
+        self._gets_out &= takes_out(variant.call, len(inputs.args))
+        self._outputs = checker.outputs(self._on_host) if self._gets_out else Outputs(self._device)
+        args, kwargs = inputs.args, inputs.kwargs
+        if variant.convert:
+            args, kwargs = map_arrays(variant.convert, (args, kwargs))
+        self._given = [array for _, array in arrays_in((args, kwargs), "")]
+        self.libraries = list(dict.fromkeys(map(library_of, self._given)))
+        adopting = (each for each in self.libraries if each.adopt and not variant.convert)
+        self._outs = self._outputs.arrays(next(adopting, None))
+        if self._outs:
+            outs = map(variant.convert, self._outs) if variant.convert else iter(self._outs)
+            kwargs = kwargs | {"out": structure.filled(self._form, outs)}
+        self._call: Work = functools.partial(variant.call, *args, **kwargs)
+        self._late_writes = LateWrites(self._device, [], 0)
+        self._returned: Any = None
+        self._call_us = 0.0
+
+    def _prepare(self) -> None:
+        self._inputs.restore_updated()
+        if reset := self.checker.case.reset:
+            reset()
+
+    def first_check(self) -> Checked:
+        device, written = self._device, self._outputs.bytes_on_device
+        with self._leaving_the_inputs():
+            self._late_writes = LateWrites(device, written, self.checker.poisons[0])
+            first_us, is_elsewhere = self._first_call()
+            for poison in self.checker.poisons:  # So a variant that works only once is caught too.
+                closeness, launches, results = self._checked_call(poison)
+            self._late_writes = LateWrites(device, [], 0)
+            # Device time would miss the work behind any result on the host, a plain number included.
+            returned, self._returned = self._returned, None
+            results = results or [array for _, array in arrays_in(returned, "")] or [returned]
+            known = [
+                r for r in results if self._wanted or is_array(r) or np.isscalar(r) or is_lazy(r)
+            ]
+            self._on_host = self._on_host or None in map(device_of, known)
+            del returned, results, known
+        has_preparation = self.checker.case.reset or self.checker.case.in_place
+        work = with_preparation(self._call, self._prepare) if has_preparation else self._call
+        return Checked(
+            work, self._on_host, first_us, closeness, launches, written, is_elsewhere, self
+        )
+
+    def _first_call(self) -> tuple[float, bool]:
+        device, call = self._device, self._call
+        self._prepare()
+        self._late_writes.before_first_call()
+        device.synchronize()
+        with kinds.refusing_numpy(self._given):
+            start = time.perf_counter()
+            self._returned = call()
+        is_unfinished = not self._gets_out and _wait(self._returned)
+        device.synchronize()
+        is_elsewhere = not self._gets_out and wait_for_other_queues(device, self._returned)
+        first_us = (time.perf_counter() - start) * 1e6
+
+        def call_and_wait() -> Any:
+            _wait(returned := call())
+            wait_for_other_queues(device, returned)
+            return returned
+
+        self._call = call_and_wait if is_unfinished or is_elsewhere else call
+        self._late_writes.after_first_call()
+        self._require_unchanged()
+        return first_us, is_elsewhere
+
+    def check_again(self) -> tuple[str, ...]:
+        """After it has been timed. Raises WrongResult, or gives the doubts about its values."""
+        with self._leaving_the_inputs():
+            try:
+                # The first call may get memory that held a result; the next may reuse the first's.
+                for poison in [*self.checker.poisons, *[_NAN_POISON] * (not self._gets_out)]:
+                    closeness, *_ = self._checked_call(poison)
+            except WrongResult as error:
+                raise type(error)(f"after it had been timed, {error}") from None
+            finally:
+                self._returned = None
+        return closeness.doubts if closeness else ()
+
+    def passes_the_gate(self) -> bool:
+        """Whether it writes a result while the timed stream is held: the poison then lands on it."""
+        if self._on_host or not self._wanted or not self._device.info.has_timer:
             return False
-        view = view_of(self._device, array)
-        return 0 < view.nbytes == view.span().nbytes and not inputs.overlap(view)
+        with self._leaving_the_inputs():
+            try:
+                self._checked_call(_NAN_POISON, min(2 * self._call_us + 200, _LONGEST_GATE_US))
+            except WrongResult:
+                self._checked_call(_NAN_POISON)  # If the gate is not the cause, this raises too.
+                return True
+            finally:
+                self._returned = None
+        return False
 
-    def _require_guards(self, outputs: _Outputs, allocated: list[View], poison: int) -> None:
-        intact = np.full(_GUARD_BYTES, poison, np.uint8)
-        bands: list[tuple[str, Any]] = [("past the end of an array it made", g) for g in allocated]
-        for block in outputs.blocks:
-            if isinstance(block, View):
-                starts = (block.offset, block.offset + block.nbytes - _GUARD_BYTES)
-                before, after = (byte_view(block.memory, start, _GUARD_BYTES) for start in starts)
-            else:
-                before, after = block[:_GUARD_BYTES], block[-_GUARD_BYTES:]
-            bands += [("before the start of out", before), ("past the end of out", after)]
-        for where, band in bands:
-            if not same_bits(self._device.get(band) if isinstance(band, View) else band, intact):
-                raise WrongResult(f"it wrote {where}")
+    def follows(self, old: Answer, new: Answer) -> bool:
+        """A narrow miss of the tolerance is the values' doing, and not a stale result."""
+        try:
+            self._prepare()
+            self._outputs.fill(_NAN_POISON)
+            returned = self._call()
+            self._device.synchronize()
+            results = self._results(returned)
+            with contextlib.suppress(WrongValues):
+                return bool(new.require(results, _NAN_POISON))
+            return all(map(_is_nearer, results, old.expected, new.expected))
+        except Exception:
+            return False
 
-    # Inputs and results
+    def _checked_call(
+        self, poison: int, gate_us: float = 0
+    ) -> tuple[Closeness | None, list[tuple[Kernel, int]], list[Any]]:
+        device, closeness = self._device, None
+        kept = arrays_in(self._returned if self._wanted and not self._gets_out else None, "")
+        earlier, self._returned = [array for _, array in kept], None
+        self._prepare()
+        with poisoned(device, earlier, self._inputs, poison):
+            device.synchronize()
+            spare = kinds.spare_memory(device)
+            if gate_us:
+                timer_of(device).hold(gate_us)
+            self._outputs.fill(poison)
+            for block in spare:
+                device.fill(block, poison)
+            if not gate_us:  # Or the poison could land on what another stream has written.
+                device.synchronize()
+            with (
+                kinds.poisoned_heap(poison if self._on_host or device.info.is_cpu else None),
+                device.poisoned_allocations(poison, GUARD_BYTES) as guards,
+                device.logged_launches() as launches,
+            ):
+                start = time.perf_counter()
+                self._returned = self._call()
+            device.synchronize()
+            self._call_us = (time.perf_counter() - start) * 1e6
+            self._late_writes.after_checked_call()
+            self._require_unchanged()
+            self._outputs.require_guards(guards, poison)
+            results = self._results(self._returned)
+            if self._wanted:
+                closeness = self._wanted.answer.require(results, poison)
+            if self._late_writes.were_seen():
+                raise WrongResult("it returned before its work on another queue was done")
+        return closeness, launches, results
 
-    def _require_unchanged(self, inputs: Inputs) -> None:
-        if changed := inputs.undo_changes():
+    def _results(self, returned: Any) -> list[Any]:
+        if not self._wanted:
+            return []
+        updated = [*self._inputs.updated.values()]
+        if self._gets_out or self._form is None:
+            return [*self._outs, *updated]
+        if returned is None:
+            raise WrongResult("it returned nothing, and takes no out= to write to")
+        return [*(part for _, part in structure.leaves(self._form, returned)), *updated]
+
+    def _require_unchanged(self) -> None:
+        if changed := self._inputs.forbidden_changes():
             raise WrongResult(f"it changed its input {', '.join(changed[:3])}")
+        if self._inputs.has_written_gaps():
+            raise WrongResult("it wrote between the elements of the array that it updates")
+
+    @contextlib.contextmanager
+    def _leaving_the_inputs(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            with contextlib.suppress(Exception):  # A broken device must not hide the cause.
+                self._inputs.undo_changes()
+            raise
+        self._inputs.restore_updated()
 
 
-def _poison_value(dtype: np.dtype[Any], poison: int) -> NDArray[Any]:
-    return np.full(dtype.itemsize, poison, np.uint8).view(dtype).reshape(())
+def _wait(returned: Any) -> bool:
+    """Whether any part of it was lazy."""
+    lazy = [part for _, part in parts_of(returned, "") if is_lazy(part)]
+    for part in lazy:
+        wait_for(part)
+    return bool(lazy)
+
+
+def _are_the_same(device: Device, old: Answer, new: Answer) -> bool:
+    pairs = [(a.on_device, b.on_device) for a, b in zip(old.expected, new.expected, strict=True)]
+    return old.dtypes == new.dtypes and not any(which_differ(device, pairs))
+
+
+def _is_nearer(result: Any, old: Any, new: Any) -> bool:
+    """Whether it has gone nine tenths of the way, or the way is lost in its rounding errors."""
+    kind = np.complex128 if new.dtype.kind == "c" else np.float64
+    with np.errstate(all="ignore"):
+        found, before, after = (
+            a.astype(kind) for a in (to_numpy(result), old.on_host, new.on_host)
+        )
+        known = np.isfinite(before) & np.isfinite(after)
+        miss, way = (np.linalg.norm((each - after)[known]) for each in (found, before))
+        noise = 8 * (epsilon_of(to_numpy(result).dtype) or 0) * np.linalg.norm(after[known])
+    return bool(miss <= way / 10 or way <= noise)

@@ -61,3 +61,14 @@ KERNEL void flag_difference(ARRAY(one), ARRAY(other), u64 nbytes, ARRAY(flags), 
   }
   if (difference) START(u32, flags)[slot] = 1;
 }
+
+// Halves floats of any width from `middle` up, and quarters the others, by their exponents.
+KERNEL void shrink(ARRAY(target), ARRAY(source), u64 count, u64 one_halving, u64 middle, u64 largest, u32 width) {
+  if (GLOBAL_ID >= count) return;
+  u64 word = 0;
+  for (u32 i = 0; i < width; ++i) word |= (u64)START(u8, source)[GLOBAL_ID * width + i] << 8 * i;
+  const u64 size = word & (((u64)1 << (8 * width - 1)) - 1);
+  const u64 step = min(size, size < middle ? 2 * one_halving : one_halving);
+  if (size <= largest) word -= size - max(size - step, (size + 3) >> 2);  // None becomes zero.
+  for (u32 i = 0; i < width; ++i) START(u8, target)[GLOBAL_ID * width + i] = word >> 8 * i;
+}

@@ -6,7 +6,6 @@ from kernellab.arrays.kinds import device_of
 from kernellab.devices.base import Device
 from kernellab.devices.view import View, byte_view
 from kernellab.measure.inputs import arrays_in
-from kernellab.measure.timer import Work
 from kernellab.measure.tools import which_differ
 
 _TAIL_BYTES = 128
@@ -19,14 +18,6 @@ def wait_for_other_queues(device: Device, returned: Any) -> bool:
     for other in others:
         other.synchronize()
     return bool(others)
-
-
-def waiting_for_other_queues(device: Device, work: Work) -> Work:
-    def call_and_wait() -> Any:
-        wait_for_other_queues(device, returned := work())
-        return returned
-
-    return call_and_wait
 
 
 class LateWrites:

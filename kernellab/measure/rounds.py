@@ -5,26 +5,28 @@ import gc
 import random
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from kernellab.devices.base import Device
 from kernellab.devices.sensors import read_clocks
 from kernellab.devices.view import View
-from kernellab.measure.check import Checked
+from kernellab.measure.check import NOT_FOLLOWING, Checked, Trial
 from kernellab.measure.flush import PrivateData
 from kernellab.measure.timer import Timer, Work
+from kernellab.results.comparison import ON_HOST
 from kernellab.results.estimates import CALL, DEVICE, band_for, median_half_width
 
 MIN_ROUNDS = 8
-_ELSEWHERE = "its work is not all on the timed stream"
+ELSEWHERE = "its work is not all on the timed stream"
 _UNSEEN = "the timer saw no launch, so its work is too brief to time or on another stream"
 _MAX_ROUNDS = 1000
 _CHEAP_SAMPLE_S = 1e-3
 _WAIT_MARGIN, _WAIT_NOISE_US = 1.25, 15
 _PAIRS_OF_WAITS = 9
 _LONG_CALL_US, _LONGEST_REST_US = 1000, 100_000
+_SLOWEST_LAUNCH_US = 5000
 _WAKE_UP_US = 20_000
 _CEILINGS_EVERY_IF_FLUSH_IS_LONG = 3
 
@@ -38,7 +40,11 @@ class Entry:
     metrics: list[str]
     is_on_host: bool = False
     outputs: list[View] = field(default_factory=list)
-    returns_elsewhere: bool = False
+    is_elsewhere: bool = False
+    trial: Trial | None = None
+    has_launches: bool = True
+    """Whether kernellab itself launched something for it."""
+    doubts: list[str] = field(default_factory=list)
     is_ceiling: bool = False
     private: PrivateData | None = None
     enqueue_us: float = 0.0
@@ -61,12 +67,14 @@ class Entry:
             metrics,
             is_on_host=checked.is_on_host,
             outputs=checked.outputs,
-            returns_elsewhere=checked.returns_elsewhere,
+            is_elsewhere=checked.is_elsewhere,
+            trial=checked.trial,
+            has_launches=bool(checked.launches),
         )
 
     def release_data(self) -> None:
         """It cannot be sampled after this."""
-        self.work, self.outputs = lambda: None, []
+        self.work, self.outputs, self.trial = lambda: None, [], None
 
     def turns_in(self, number: int) -> list[str]:
         due = [metric for metric in self.metrics if number % self.every.get(metric, 1) == 0]
@@ -79,7 +87,7 @@ class Entry:
         # A quarter of the band on each side leaves room for a ratio of two such medians.
         return all(
             median_half_width([statistics.median(each) for each in self.samples[metric].values()])
-            <= band_for(metric, band) / 4
+            <= (band and band_for(metric, band)) / 4
             for metric in self.metrics
             if metric not in self.every
         )
@@ -151,14 +159,36 @@ def doubt_about_device_time(timer: Timer, entry: Entry, cold: bool) -> str:
     if DEVICE not in entry.samples or entry.is_ceiling:
         return ""
     with _blamed_on(entry):
-        if entry.returns_elsewhere or _keeps_the_device_busy_for_longer(timer, entry, cold):
-            return _ELSEWHERE
+        if entry.is_elsewhere or _keeps_the_device_busy_for_longer(timer, entry, cold):
+            return ELSEWHERE
+        slowest_launch_us = max(_SLOWEST_LAUNCH_US, 100 * entry.median_us(DEVICE))
+        if not entry.has_launches and entry.enqueue_us > slowest_launch_us:
+            return ON_HOST
         if timer.shows_no_launch(entry.median_us(DEVICE)):
             return _UNSEEN
         could_hide_work = entry.enqueue_us > _WAIT_NOISE_US  # It may wait for another stream.
         if could_hide_work and timer.passes_the_gate(entry.work, entry.outputs, entry.enqueue_us):
-            return _ELSEWHERE
+            return ELSEWHERE
+        if entry.trial and entry.trial.passes_the_gate():
+            return ELSEWHERE
     return ""
+
+
+def check_afterwards(entries: Sequence[Entry]) -> None:
+    """Gives an entry an error, or doubts, if its timed calls may not have been like its first."""
+    trials = [(entry, entry.trial) for entry in entries if entry.trial]
+    for checker in dict.fromkeys(trial.checker for _, trial in trials):
+        own = {trial: entry for entry, trial in trials if trial.checker is checker}
+        changed = checker.restore()
+        for trial, entry in own.items():
+            if not entry.error:
+                with _blamed_on(entry):
+                    entry.doubts = [*trial.check_again()]
+        if changed and not any("changed its input" in str(entry.error) for entry in own.values()):
+            for entry in own.values():
+                entry.doubts.append(f"something changed {changed[0]} during the timed calls")
+        for trial in checker.not_following([trial for trial in own if not own[trial].error]):
+            own[trial].doubts.append(NOT_FOLLOWING)
 
 
 def _keeps_the_device_busy_for_longer(timer: Timer, entry: Entry, cold: bool) -> bool:

@@ -5,7 +5,13 @@ from typing import Any
 
 from kernellab.devices.base import Device
 from kernellab.measure import ceilings
-from kernellab.measure.rounds import Entry, Outcome, doubt_about_device_time, run_rounds
+from kernellab.measure.rounds import (
+    Entry,
+    Outcome,
+    check_afterwards,
+    doubt_about_device_time,
+    run_rounds,
+)
 from kernellab.measure.timer import Timer, timer_of
 from kernellab.results.estimates import CALL, DEVICE
 
@@ -27,6 +33,7 @@ def time_with_ceilings(
         entries += ceilings.launch_and_yardstick(device)
         entries += ceilings.copies(device, nbytes) if nbytes and not is_crowded else []
     found = _time(timer, entries, call_every, options)
+    check_afterwards(entries)
     if is_crowded:
         for entry in entries:
             entry.release_data()

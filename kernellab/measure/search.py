@@ -14,7 +14,13 @@ from dataclasses import replace
 from kernellab.devices.base import Device
 from kernellab.measure.check import Checked
 from kernellab.measure.compare import refused, require_working
-from kernellab.measure.rounds import Entry, doubt_about_device_time, run_rounds, sample_alone
+from kernellab.measure.rounds import (
+    Entry,
+    check_afterwards,
+    doubt_about_device_time,
+    run_rounds,
+    sample_alone,
+)
 from kernellab.measure.timer import timer_of
 from kernellab.measure.tuning_record import STARTED, Record, Trial
 from kernellab.results.estimates import CALL, GPU_BAND, HOST_BAND
@@ -103,9 +109,12 @@ class Search:
             return Trial("dropped", least, f"{least / best_us:.2f} times the best so far")
         us, call_us = map(statistics.median, (more(_MORE_SAMPLES), more(_CALL_SAMPLES, CALL)))
         doubt = doubt_about_device_time(timer, entry, self._cold)
+        check_afterwards([entry])
         if entry.error:
             raise entry.error
-        return Trial("ok", call_us if doubt else us, doubt)
+        return Trial(
+            "ok", call_us if doubt else us, "; ".join(filter(None, [doubt, *entry.doubts]))
+        )
 
     def _final(
         self, finalists: Mapping[str, Candidate], times: dict[str, float]
@@ -131,6 +140,7 @@ class Search:
             band = HOST_BAND if self._device.info.is_cpu else GPU_BAND
             options = {"band": band, "budget": _FINAL_SECONDS}
             run_rounds(timer_of(self._device), entries, cold=self._cold, seed=self._seed, **options)
+            check_afterwards(entries)
             if len({tuple(entry.metrics) for entry in entries}) == 1 and entries[0].metrics:
                 final = {entry.name: entry.median_us(entry.metrics[0]) for entry in entries}
                 self._record.finals.append(final)

@@ -18,10 +18,9 @@ from numpy.typing import DTypeLike
 from kernellab.arrays.kinds import device_of, is_array, library_of, to_numpy, view_of
 from kernellab.devices import discovery
 from kernellab.devices.base import Device
-from kernellab.measure.answer import WrongResult
-from kernellab.measure.check import Checked, Checker
+from kernellab.measure.check import Checker
 from kernellab.measure.closeness import Tolerance
-from kernellab.measure.compare import check_arguments, check_numbers
+from kernellab.measure.compare import case_of, check_arguments, check_numbers
 from kernellab.measure.inputs import arrays_in, copy_of, map_arrays
 from kernellab.measure.own_kernel import Kernel
 from kernellab.measure.search import Candidate, Search
@@ -59,7 +58,10 @@ def tune(
     where: Callable[..., Any] | None = None,
     stages: Sequence[Sequence[str]] | None = None,
     budget: float | None = None,
-    in_place: int | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    in_place: int | Sequence[int] | None = None,
+    reset: Callable[[], Any] | None = None,
+    fresh: Callable[[], Sequence[Any]] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     out_dtype: DTypeLike | None = None,
@@ -78,7 +80,6 @@ def tune(
         where: Gets a setting as keyword arguments, and says whether it is allowed.
         stages: Lists of names to vary in turn, the others staying at their best so far.
         budget: Seconds after which no new setting is tried, shared among the stages.
-        in_place: The place of an argument that `call` updates. The reference gives its new value.
         remember: Whether to use the cache on disk.
 
     The others are as in `compare`.
@@ -94,15 +95,14 @@ def tune(
         raise TypeError(
             "reference is needed, or the fastest setting might be one that does nothing"
         )
-    places = [place for place, arg in enumerate(args) if is_array(arg)]
-    if in_place is not None and (isinstance(in_place, bool | float) or in_place not in places):
-        raise ValueError(f"in_place must be the position of an array in args, not {in_place!r}")
+    case = case_of(
+        args, reference, Tolerance(rtol, atol), out_dtype, kwargs, in_place, reset, fresh
+    )
     values = _values_of(space)
     stages = _checked_stages(stages, values)
     allowed = _settings(values, where)
     homes = (device_of(array) for _, array in arrays_in(args, "args"))
     place = discovery.device(device or next(filter(None, homes), None))
-    case = Case(tuple(args), reference, Tolerance(rtol, atol), out_dtype)
     texts, key = list(texts_of(source)), None
     if remember:
         _require_lasting_repr("options", options)
@@ -111,6 +111,7 @@ def tune(
         options = sorted(map(repr, options)) if isinstance(options, Set) else options
         key = key_of(place, *texts, _described([call, reference, args]), options, cache)
         key += map(str, (in_place, rtol, atol, out_dtype))
+        key += [repr(_described(case.kwargs))] if case.kwargs else []
         if isinstance(call, Kernel):
             singles = ({name: each} for name in values for each in values[name])
             key += (repr(text) for each in singles for text in call._headers_named_by(each))
@@ -118,7 +119,7 @@ def tune(
     rows, best = [], allowed[0]
     with place.activate(), Record(key).held() as record:
         variant = call if isinstance(call, Variant) else Variant(call)
-        candidates = _Candidates(place, case, variant, in_place)
+        candidates = _Candidates(place, case, variant)
         search = Search(place, record, candidates.prepare, cold=cache == "cold", seed=seed)
         for number, varied in enumerate(stages):
             fixed = _name({name: best[name] for name in values if name not in varied})
@@ -140,55 +141,20 @@ def tune(
 
 
 class _Candidates:
-    def __init__(self, device: Device, case: Case, variant: Variant, in_place: int | None) -> None:
-        self._device, self._case, self._variant, self._in_place = device, case, variant, in_place
+    def __init__(self, device: Device, case: Case, variant: Variant) -> None:
+        self._device, self._case, self._variant = device, case, variant
 
     def builder(self, setting: Setting) -> Candidate:
-        return functools.partial(self._checked, functools.partial(self._variant.call, **setting))
+        call = functools.partial(self._variant.call, **setting)
+        return lambda: self._checker.check(replace(self._variant, call=call))
 
     def prepare(self) -> Checker:
         return self._checker
 
     @functools.cached_property
-    def _args(self) -> tuple[Any, ...]:
-        return tuple(map_arrays(copy_of, self._case.args))
-
-    @functools.cached_property
     def _checker(self) -> Checker:
-        return Checker(self._device, replace(self._case, args=self._args))
-
-    def _checked(self, call: Callable[..., Any]) -> Checked:
-        if (place := self._in_place) is None:
-            return self._checker.check(replace(self._variant, call=call))
-
-        def on(updated: Any, args: Sequence[Any]) -> None:
-            call(*args[:place], updated, *args[place + 1 :])
-
-        given: list[Any] = []  # The arguments in the form that the variant asks for.
-
-        def on_a_copy(*args: Any) -> Any:
-            given[:] = args
-            on(updated := copy_of(args[place]), args)
-            _require_gaps_unchanged(args[place], updated)
-            return updated
-
-        checked = self._checker.check(replace(self._variant, call=on_a_copy))
-        return checked._replace(work=functools.partial(on, copy_of(given[place]), given))
-
-
-def _require_gaps_unchanged(before: Any, after: Any) -> None:
-    """A kernel that ignores strides can get a view right, and spoil what lies between its rows."""
-    if (device := device_of(before)) is None:
-        return
-    gaps = []
-    for view in (view_of(device, before), view_of(device, after)):
-        if (span := view.span()).nbytes <= view.nbytes:
-            return
-        gaps.append(device.get(span).copy())
-        first, size = view.offset - span.offset, view.dtype.itemsize
-        np.ndarray((*view.shape, size), np.uint8, gaps[-1], first, (*view.strides, 1)).fill(0)
-    if not np.array_equal(gaps[0], gaps[1]):
-        raise WrongResult("it wrote between the elements of the array that it updates")
+        args, kwargs = map_arrays(copy_of, (self._case.args, self._case.kwargs))
+        return Checker(self._device, replace(self._case, args=args, kwargs=kwargs))
 
 
 def _is_code(value: Any) -> bool:

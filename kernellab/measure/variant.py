@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -30,6 +30,10 @@ class Case:
     reference: Callable[..., Any] | Variant | None
     tolerance: Tolerance
     out_dtype: DTypeLike | None
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    in_place: tuple[int, ...] = ()
+    reset: Callable[[], Any] | None = None
+    fresh: Callable[[], Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,11 +5,12 @@ import html
 import math
 import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import pandas as pd
 
+from kernellab.results import assertions
 from kernellab.results.estimates import CALL, DEVICE, Speedup, median_interval, speedup
 from kernellab.results.tables import readable
 
@@ -75,6 +76,9 @@ class Row:
     is_on_host: bool = False
     facts: dict[str, Any] = field(default_factory=dict)
     has_wrong_values: bool = False
+    doubts: tuple[str, ...] = ()
+    """Reasons not to trust its time."""
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ class Conditions:
 
 
 class Comparison:
-    """Public: `frame`, `samples`, `clocks`, `speedup` and `plot`."""
+    """Public: `frame`, `samples`, `clocks`, `speedup`, `plot` and the `assert_` methods."""
 
     def __init__(
         self,
@@ -142,7 +146,7 @@ class Comparison:
             if (name, metric) not in self._rounds:
                 raise ValueError(f"{name!r} has no {metric}")
         if (key := (variant, over, metric, among)) not in self._speedups:
-            self._speedups[key] = speedup(
+            found = speedup(
                 *self.paired(variant, over, metric),
                 band=self.conditions.band,
                 metric=metric,
@@ -150,7 +154,46 @@ class Comparison:
                 among=among,
                 tick=self._tick_us(metric),
             )
+            doubts = [f"{name}: {each}" for name in (variant, over) for each in self.doubts(name)]
+            is_believable = not (self._beats_the_memory(variant) or self._beats_the_memory(over))
+            self._speedups[key] = replace(
+                found, doubt="; ".join(doubts), is_believable=is_believable
+            )
         return self._speedups[key]
+
+    def assert_ok(self) -> None:
+        """Raise an AssertionError if a variant is wrong or has failed, or if none could run."""
+        __tracebackhide__ = True
+        assertions.require_ok(self)
+
+    def assert_not_slower(self, variant: str, than: str, *, by: float = 0.05) -> None:
+        """Raise an AssertionError unless `variant` surely takes at most `1 + by` times as long.
+
+        If the samples cannot tell, the two are timed again for longer.
+        """
+        __tracebackhide__ = True
+        assertions.require_not_slower(self, variant, than, by)
+
+    def doubts(self, variant: str) -> list[str]:
+        found = [*self.row(variant).doubts]
+        if self._beats_the_memory(variant):
+            found.append("measuring fault: far faster than the ceiling (copy) allows")
+        return found
+
+    def _beats_the_memory(self, variant: str) -> bool:
+        copy_us = min(self.median(name) or math.inf for name in COPY_CEILINGS)
+        us, is_cpu = self.median(variant), self.conditions.is_cpu
+        if not us or copy_us == math.inf or (self.rows[variant].is_on_host and not is_cpu):
+            return False
+        return copy_us / us > _IMPOSSIBLE_SHARE["CPU" if is_cpu else "GPU"]
+
+    def without_doubted(self) -> "Comparison":
+        """A copy in which a variant with any doubt is wrong."""
+        doubted = {n: self.doubts(n) for n, row in self.rows.items() if row.status == "ok"}
+        wrong = {n: Row(n, "wrong", "; ".join(each)) for n, each in doubted.items() if each}
+        samples = [Sample(*each) for each in self.samples.to_numpy() if each[0] not in wrong]
+        clocks: Any = self.clocks.to_dict("records")
+        return Comparison([*(self.rows | wrong).values()], samples, clocks, self.conditions)
 
     def speedups(self, over: str) -> dict[str, Speedup]:
         """Of every other variant that has a time, corrected for how many they are."""
@@ -248,7 +291,8 @@ class Comparison:
             impossible = _IMPOSSIBLE_SHARE["CPU" if conditions.is_cpu else "GPU"]
             if record["share"] > impossible:
                 notes.append(f"measuring fault: far faster than the ceiling ({name}) allows")
-        return record | {"note": "; ".join(notes)}
+        notes += [*self.doubts(row.variant), row.note]
+        return record | {"note": "; ".join(dict.fromkeys(filter(None, notes)))}
 
     def caption(self) -> str:
         conditions = self.conditions

@@ -22,11 +22,16 @@ class Speedup:
     high: float
     band: float
     metric: str
+    doubt: str = ""
+    """What the two variants' notes say against it."""
+    is_believable: bool = True
 
     @property
     def verdict(self) -> str:
         """One of faster, slower, same and inconclusive."""
         upper = 1 + self.band
+        if not self.is_believable:
+            return "inconclusive"
         if self.low > upper:
             return "faster"
         if self.high < 1 / upper:
@@ -37,7 +42,8 @@ class Speedup:
         return self.ratio
 
     def __str__(self) -> str:
-        return f"{ratio_text(self.ratio, self.low, self.high)} by {self.metric}: {self.verdict}"
+        text = f"{ratio_text(self.ratio, self.low, self.high)} by {self.metric}: {self.verdict}"
+        return f"{text} (but {self.doubt})" if self.doubt else text
 
     __repr__ = __str__
 

@@ -32,6 +32,7 @@ _TEXT_COLUMNS = frozenset(
         "status",
         "metric",
         "ceiling",
+        "arrays",
         "kernels",
         "cache",
         "stop",

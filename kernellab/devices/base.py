@@ -172,6 +172,8 @@ class Device(ABC):
         self.info = info
         self.launch_log: list[tuple[Kernel, int]] | None = None
         self.before_compile: Callable[[Hashable, Callable[[], Kernel]], None] | None = None
+        self.on_release: Callable[[], None] = lambda: None
+        """Drops arrays that are kept only in case they are wanted again."""
         self._is_healthy = False
         self._kernels: dict[Hashable, Kernel] = {}
 

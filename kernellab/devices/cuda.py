@@ -200,6 +200,7 @@ class CudaDevice(Device):
         return cupy.cuda.MemoryPointer(memory, view.offset - memory.ptr)
 
     def release_spare_memory(self, beyond: int) -> None:
+        self.on_release()
         with self.activate():
             if (pool := cupy.get_default_memory_pool()).free_bytes() > beyond:
                 pool.free_all_blocks()

@@ -201,6 +201,7 @@ class OpenCLDevice(Device):
             ) from error
 
     def release_spare_memory(self, beyond: int) -> None:
+        self.on_release()
         if self._pool.managed_bytes - self._pool.active_bytes > beyond:
             self.synchronize()
             self._pool.free_held()

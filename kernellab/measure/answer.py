@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from kernellab.arrays.kinds import device_of, is_array, to_numpy, view_of
 from kernellab.devices.base import Device
-from kernellab.measure.closeness import Closeness, Tolerance, judge
+from kernellab.measure.closeness import Closeness, Tolerance, epsilon_of, judge
 from kernellab.measure.expected import Expected
 from kernellab.measure.inputs import same_bits
 from kernellab.measure.tools import largest_error, which_differ
@@ -30,7 +30,12 @@ class Answer:
         """`parts` are its arrays, by what a message calls them."""
         self._device, self._tolerance, self.names = device, tolerance, list(parts)
         self.expected = [Expected(device, part) for part in parts.values()]
-        self.dtypes = [np.dtype(out_dtype or part.dtype) for part in self.expected]
+        self.dtypes = [part.dtype for part in self.expected]
+        if out_dtype is not None:  # Indices beside floating values keep their own type.
+            are_floating = [bool(epsilon_of(each)) for each in self.dtypes]
+            keeps = any(are_floating) and bool(epsilon_of(np.dtype(out_dtype)))
+            pairs = zip(self.dtypes, are_floating, strict=True)
+            self.dtypes = [own if keeps and not f else np.dtype(out_dtype) for own, f in pairs]
 
     def require(self, results: list[Any], poison: int) -> Closeness:
         """Results with the reference's very bits never leave the device."""

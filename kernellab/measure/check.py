@@ -101,7 +101,11 @@ class Checker:
         with self._other_values():
             self._other = self._other or [self._other_answer()]
             (other,), old = self._other, self.wanted.answer
-            return [trial for trial in trials if other and not trial.follows(old, other)]
+            stale = [trial for trial in trials if other and not trial.follows(old, other)]
+        for trial in trials if other else ():  # A buffer that it keeps gets the true answer back.
+            with contextlib.suppress(Exception):
+                trial.call()
+        return stale
 
     @contextlib.contextmanager
     def _other_values(self) -> Iterator[None]:
@@ -179,7 +183,7 @@ class Trial:
             for poison in self.checker.poisons:  # So a variant that works only once is caught too.
                 closeness, launches, results = self._checked_call(poison)
             self._late_writes = LateWrites(device, [], 0)
-            # Device time would miss the work behind any result on the host, a plain number included.
+            # Device time would miss the work behind a result on the host, or a plain number.
             returned, self._returned = self._returned, None
             results = results or [array for _, array in arrays_in(returned, "")] or [returned]
             known = [
@@ -230,7 +234,7 @@ class Trial:
         return closeness.doubts if closeness else ()
 
     def passes_the_gate(self) -> bool:
-        """Whether it writes a result while the timed stream is held: the poison then lands on it."""
+        """Whether it writes a result while the timed stream is held, before the poison lands."""
         if self._on_host or not self._wanted or not self._device.info.has_timer:
             return False
         with self._leaving_the_inputs():
@@ -243,14 +247,18 @@ class Trial:
                 self._returned = None
         return False
 
+    def call(self) -> Any:
+        self._prepare()
+        returned = self._call()
+        self._device.synchronize()
+        return returned
+
     def follows(self, old: Answer, new: Answer) -> bool:
         """A narrow miss of the tolerance is the values' doing, and not a stale result."""
         try:
-            self._prepare()
             self._outputs.fill(_NAN_POISON)
-            returned = self._call()
             self._device.synchronize()
-            results = self._results(returned)
+            results = self._results(self.call())
             with contextlib.suppress(WrongValues):
                 return bool(new.require(results, _NAN_POISON))
             return all(map(_is_nearer, results, old.expected, new.expected))

@@ -32,6 +32,8 @@ from kernellab.results import assertions
 from kernellab.results.comparison import CEILINGS, Comparison, Conditions, Row, Sample
 from kernellab.results.estimates import DEVICE, GPU_BAND, HOST_BAND, tick_of
 
+_MOST_MEMORY_HELD = 1 / 16
+"""By the latest comparison's arguments, in case `assert_not_slower` needs more samples."""
 _ON_HOST = "pass it as kl.Variant(call, host=True)"
 
 
@@ -95,7 +97,6 @@ def compare(
     check_arguments(variants, args, reference, cache)
     tolerance = Tolerance(rtol, atol)
     shared = case_of(args, reference, tolerance, out_dtype, kwargs, in_place, reset, fresh)
-    assertions.samplers.clear()
     optional = {"nbytes": nbytes, "flops": flops, "rtol": rtol, "atol": atol, "band": band}
     optional["peak_gflops"] = peak_gflops
     check_numbers(budget=budget, seed=seed, **{k: v for k, v in optional.items() if v is not None})
@@ -166,7 +167,10 @@ def compare(
     )
     result = Comparison(list(rows.values()), samples, outcome.clocks, conditions)
     result = result.without_doubted() if strict else result
-    assertions.samplers[result] = functools.partial(_again, everything)
+    held = sum(array.nbytes for _, array in arrays_in((args, shared.kwargs), ""))
+    if held <= place.info.memory_bytes * _MOST_MEMORY_HELD:
+        assertions.samplers[result] = functools.partial(_again, everything)
+        place.on_release = assertions.samplers.clear
     return result
 
 
@@ -174,7 +178,12 @@ def _again(
     arguments: dict[str, Any], names: Sequence[str], band: float, budget: float
 ) -> Comparison:
     variants = {name: arguments["variants"][name] for name in names}
-    changes = {"variants": variants, "band": band, "budget": budget, "call_every": 1}
+    changes: dict[str, Any] = {
+        "variants": variants,
+        "band": band,
+        "budget": budget,
+        "call_every": 1,
+    }
     return compare(**arguments | changes)
 
 

@@ -24,7 +24,7 @@ class Wanted(NamedTuple):
 
 
 def run_reference(device: Device, case: Case, inputs_of: Callable[[Variant], Inputs]) -> Wanted:
-    """A plain function gets NumPy copies, and if it cannot work with those, the arrays themselves."""
+    """A plain function gets NumPy copies, or if it fails on those, the arrays themselves."""
     assert case.reference is not None
     if isinstance(case.reference, Variant):
         return run_as(case.reference, device, case, inputs_of(case.reference))
@@ -70,7 +70,7 @@ def run_as(reference: Variant, device: Device, case: Case, inputs: Inputs) -> Wa
                 is_echo = all(any(p is u for _, u in arrays_in(args, "")) for p in parts.values())
                 form, parts = (None, updated) if is_echo else (form, parts | updated)
         elif form is None:
-            raise TypeError("reference returned None; if it updates args, name them in in_place=")
+            raise TypeError("reference must return an array, or update what in_place= names")
         return Wanted(Answer(device, parts, case.tolerance, case.out_dtype), form, reference)
     finally:
         inputs.undo_changes()

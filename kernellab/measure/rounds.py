@@ -181,9 +181,9 @@ def check_afterwards(entries: Sequence[Entry]) -> None:
         own = {trial: entry for entry, trial in trials if trial.checker is checker}
         changed = checker.restore()
         for trial, entry in own.items():
-            if not entry.error:
+            if not entry.error and (checker.wanted or changed):
                 with _blamed_on(entry):
-                    entry.doubts = [*trial.check_again()]
+                    entry.doubts = [*dict.fromkeys(trial.check_again())]
         if changed and not any("changed its input" in str(entry.error) for entry in own.values()):
             for entry in own.values():
                 entry.doubts.append(f"something changed {changed[0]} during the timed calls")

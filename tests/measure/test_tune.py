@@ -133,9 +133,10 @@ def test_a_finished_search_runs_nothing_again(device):
     space, seen = {"fault": ["", "none", "half"]}, []
     options = {"reference": lambda x: seen.append(x) or 2 * x}
     first, _ = tune(device, space, **options)
+    answers = len(seen)
     again, calls = tune(device, space, 3 * X, **options)
     assert (
-        len(seen) == 1
+        len(seen) == answers
         and not calls
         and again.best == first.best
         and again.frame.equals(first.frame)

@@ -7,6 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from kernellab.arrays.kinds import dtype_of
 from kernellab.kernels.elementwise.graph import CONSTANT, CONVERT, MATMUL, Builder, Node
 from kernellab.kernels.gemm.public import RESULT_TYPES
 
@@ -26,7 +27,7 @@ UFUNCS = frozenset(COMPARISONS) | {
 
 
 def checked_type(dtype: Any) -> np.dtype[Any]:
-    resolved: np.dtype[Any] = np.dtype(dtype)
+    resolved: np.dtype[Any] = dtype_of(dtype)
     if resolved not in TYPES:
         raise TypeError(f"a fused function cannot compute in {resolved}")
     return resolved

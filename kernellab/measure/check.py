@@ -56,6 +56,8 @@ class Checker:
             None if case.reference is None else run_reference(device, case, self.inputs_of)
         )
         self._allocated: dict[bool, Outputs] = {}
+        self.spoilt: list[str] = []
+        """The inputs that were found changed after timed calls."""
         self._other: list[Answer | None] = []
 
     def inputs_of(self, variant: Variant) -> Inputs:
@@ -72,8 +74,7 @@ class Checker:
 
     def restore(self) -> list[str]:
         """Put back whatever was changed, and name it."""
-        changed = [name for inputs in self._inputs.values() for name in inputs.undo_changes()]
-        return [name for name in dict.fromkeys(changed) if name not in self._inputs[False].updated]
+        return [name for inputs in self._inputs.values() for name in inputs.undo_changes()]
 
     def outputs(self, on_host: bool) -> Outputs:
         if on_host not in self._allocated and self.wanted:
@@ -237,6 +238,7 @@ class Trial:
         """Whether it writes a result while the timed stream is held, before the poison lands."""
         if self._on_host or not self._wanted or not self._device.info.has_timer:
             return False
+        self.checker.spoilt += self.checker.restore()  # Perhaps by another variant.
         with self._leaving_the_inputs():
             try:
                 self._checked_call(_NAN_POISON, min(2 * self._call_us + 200, _LONGEST_GATE_US))

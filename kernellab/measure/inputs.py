@@ -141,9 +141,10 @@ class Inputs:
         return False
 
     def undo_changes(self) -> list[str]:
-        """Put back whatever was changed, and name it."""
-        self._restore(changed := self.changed())
-        return changed
+        """Put back whatever was changed, and name those that no variant was to change."""
+        changed = self.changed()
+        self._restore(changed)
+        return [name for name in changed if not self._goes_with_an_update(name)]
 
     def restore_updated(self) -> None:
         self._restore(self.updated)

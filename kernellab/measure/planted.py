@@ -10,8 +10,8 @@ from kernellab.devices.base import Device
 from kernellab.measure.own_kernel import Kernel
 
 _TEXT = """#include "dialect.h"
-KERNEL void scaled(GLOBAL const float* x, float by, float kept, u64 count, GLOBAL float* out) {
-  if (GLOBAL_ID < count) out[GLOBAL_ID] = by * x[GLOBAL_ID] + (kept ? out[GLOBAL_ID] : 0);
+KERNEL void scaled(GLOBAL const float* x, float by, int adds, u64 count, GLOBAL float* out) {
+  if (GLOBAL_ID < count) out[GLOBAL_ID] = by * x[GLOBAL_ID] + (adds ? out[GLOBAL_ID] : 0);
 }"""
 Variants = dict[str, Callable[..., Any]]
 

@@ -179,7 +179,7 @@ def check_afterwards(entries: Sequence[Entry]) -> None:
     trials = [(entry, entry.trial) for entry in entries if entry.trial]
     for checker in dict.fromkeys(trial.checker for _, trial in trials):
         own = {trial: entry for entry, trial in trials if trial.checker is checker}
-        changed = checker.restore()
+        changed, checker.spoilt = [*checker.spoilt, *checker.restore()], []
         for trial, entry in own.items():
             if not entry.error and (checker.wanted or changed):
                 with _blamed_on(entry):

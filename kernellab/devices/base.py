@@ -5,7 +5,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from kernellab.devices.errors import Unavailable
+from kernellab.devices.info import Info
 from kernellab.devices.parameters import Parameter
 from kernellab.devices.resources import Resources
 from kernellab.devices.source import Source, define_texts, load
@@ -24,40 +24,6 @@ SPARE_BYTES = 64 << 20
 """What a pool may keep between cases. Cases of many sizes would otherwise fill it."""
 OTHER_POOLS: list[Callable[[], None]] = []
 """Each has another library give back the GPU memory that it keeps for reuse."""
-
-
-@dataclass(frozen=True)
-class Info:
-    """What a device is and can do. Code outside this package decides by these facts alone."""
-
-    name: str
-    runtime: str
-    driver: str
-    is_cpu: bool
-    compute_units: int
-    memory_bytes: int
-    cache_bytes: int
-    shared_bytes: int
-    max_threads: int
-    parameter_bytes: int
-    flat_addresses: bool
-    """A view's offset is its address, and a kernel may follow any address."""
-    grid_constant: bool
-    """A kernel can index a by-value argument without copying it."""
-    has_float64: bool = True
-    instructions: frozenset[str] = frozenset()
-    """Which of "mma.sync" (with cp.async), "wgmma" (with TMA and clusters) and "avx512" it has."""
-    has_images: bool = False
-    has_half_functions: bool = False
-    """OpenCL's built-in functions take half. NVIDIA's has the operators without them."""
-    threads_in_a_vector: int = 1
-    """How many of a group's threads a CPU's compiler makes the lanes of one vector, at most."""
-    tensor_core_speedup: int = 0
-    """Their peak rate for 16-bit operands over the float32 FMA rate. It doubles for 8 bits."""
-    has_timer: bool = True
-    waits_for_all_streams: bool = False
-    largest_array_bytes: int | None = None
-    pci_address: str | None = None
 
 
 class Kernel(ABC):

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 from kernellab._arithmetic import ceil_div
 from kernellab.devices import cuda_signature, nvrtc
-from kernellab.devices.base import OTHER_POOLS, Device, Info, Inspected, Kernel
+from kernellab.devices.base import OTHER_POOLS, Device, Inspected, Kernel
 from kernellab.devices.cache import Binary
 from kernellab.devices.cuda_launch import Block
+from kernellab.devices.info import Info
 from kernellab.devices.resources import Resources, ptx_body
 from kernellab.devices.sensors import driver_version
 from kernellab.devices.source import Source
@@ -98,7 +99,7 @@ class CudaKernel(Kernel):
                 local_bytes=self._attribute("LOCAL_SIZE_BYTES"),
                 shared_bytes=self._attribute("SHARED_SIZE_BYTES") + self._dynamic_bytes,
                 resident_groups=resident,
-                occupancy=resident * threads / self.device.threads_per_unit,
+                occupancy=resident * threads / self.device.info.threads_per_unit,
             )
 
     def assembly(self) -> str | None:
@@ -131,6 +132,7 @@ class CudaDevice(Device):
             instructions=frozenset(
                 ["mma.sync"] * (capability >= (8, 0)) + ["wgmma"] * (capability == (9, 0))
             ),
+            threads_per_unit=facts["maxThreadsPerMultiProcessor"],
             tensor_core_speedup=_TENSOR_CORE_SPEEDUPS.get(capability, 4 * (capability > (8, 0))),
             waits_for_all_streams=True,
             pci_address=runtime.deviceGetPCIBusId(index),
@@ -138,7 +140,6 @@ class CudaDevice(Device):
         super().__init__(f"cuda:{index}", info)
         self.index = index
         self.architecture = "sm_90a" if capability == (9, 0) else "sm_{}{}".format(*capability)
-        self.threads_per_unit: int = facts["maxThreadsPerMultiProcessor"]
 
     def context(self) -> tuple[Callable[[], int], int]:
         with self.activate():

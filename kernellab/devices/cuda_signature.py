@@ -36,10 +36,10 @@ def _probed(source: Source, name: str, architecture: str) -> Binary:
 
 def kernel_names(binary: Binary) -> list[str]:
     symbols = re.findall(r"\.entry (\S+?)\(", binary.assembly)
-    return [*dict.fromkeys(_plain(each) for each in symbols if each != "kernellab_signature")]
+    return [*dict.fromkeys(plain_name(each) for each in symbols if each != "kernellab_signature")]
 
 
-def _plain(symbol: str) -> str:
+def plain_name(symbol: str) -> str:
     """`_ZN2ns5scaleEPf` is `ns::scale`."""
     start = re.match(r"_Z(N?)", symbol)
     if not start:
@@ -49,7 +49,11 @@ def _plain(symbol: str) -> str:
         end = length.end() + int(length[1])
         parts.append(rest[length.end() : end])
         rest = rest[end:]
-    return "::".join(part for part in parts if not part.startswith(("_GLOBAL__N", "_INTERNAL")))
+    return (
+        symbol
+        if not parts
+        else "::".join(part for part in parts if not part.startswith(("_GLOBAL__N", "_INTERNAL")))
+    )
 
 
 def parameters_of(binary: Binary) -> list[Parameter]:

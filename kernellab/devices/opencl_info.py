@@ -6,7 +6,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from kernellab.devices.base import Info
+from kernellab.devices.info import Info
 
 
 def is_intels_cpu_runtime(device: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import ml_dtypes  # noqa: F401  Teaches NumPy the name bfloat16.
 import numpy as np
 
-from kernellab.devices.base import Info
+from kernellab.devices.info import Info
 from kernellab.experiment.spellings import dtype_among, for_both_axes, one_of, shapes, whole
 from kernellab.kernels.elementwise.cases import FUNCTIONS
 from kernellab.kernels.shapes import shapes_of

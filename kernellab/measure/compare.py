@@ -20,7 +20,7 @@ from kernellab.measure.answer import WrongResult, WrongValues
 from kernellab.measure.ceilings import arithmetic_rate
 from kernellab.measure.check import Checked, Checker
 from kernellab.measure.closeness import Tolerance
-from kernellab.measure.explain import explain
+from kernellab.measure.explain import as_launches, explain, explain_traced
 from kernellab.measure.inputs import arrays_in
 from kernellab.measure.own_kernel import Kernel
 from kernellab.measure.own_source import is_kernel
@@ -136,7 +136,15 @@ def compare(
         for entry in (entry for entry in entries if not entry.is_ceiling):
             why = by_call.get(entry.name, "")
             doubts = (*entry.doubts, *[why] * (why == ELSEWHERE))
-            rows[entry.name] = replace(rows[entry.name], reason=why, doubts=doubts)
+            row = rows[entry.name]
+            rows[entry.name] = replace(
+                row,
+                reason=why,
+                doubts=doubts,
+                facts=explain_traced(entry.launches) | row.facts,
+                launches=entry.launches or row.launches,
+                why_unseen=entry.why_unseen,
+            )
         arithmetic = None
         if flops and peak_gflops:
             arithmetic = "peak rate", flops / peak_gflops / 1e3
@@ -203,7 +211,14 @@ def _row_of(name: str, checked: Checked, instructions: Mapping[str, str]) -> Row
     note = ""
     if re.match(r"(?i)numpy\b|np\b", name) and libraries and "NumPy" not in libraries:
         note = f"{libraries[0]} ran it, on its own arrays; for NumPy, {_ON_HOST}"
-    return Row(name, "ok", is_on_host=checked.is_on_host, facts=facts, note=note)
+    return Row(
+        name,
+        "ok",
+        is_on_host=checked.is_on_host,
+        facts=facts,
+        note=note,
+        launches=as_launches(checked.launches),
+    )
 
 
 def _as_reference(name: str, variant: Any, args: Any) -> Variant:

@@ -17,6 +17,7 @@ from kernellab.measure.flush import PrivateData
 from kernellab.measure.timer import Timer, Work
 from kernellab.results.comparison import ON_HOST
 from kernellab.results.estimates import CALL, DEVICE, band_for, median_half_width
+from kernellab.results.why import Launch
 
 MIN_ROUNDS = 8
 ELSEWHERE = "its work is not all on the timed stream"
@@ -44,6 +45,9 @@ class Entry:
     trial: Trial | None = None
     has_launches: bool = True
     """Whether kernellab itself launched something for it."""
+    launches: tuple[Launch, ...] = ()
+    """As CUPTI saw them."""
+    why_unseen: str = ""
     doubts: list[str] = field(default_factory=list)
     is_ceiling: bool = False
     private: PrivateData | None = None

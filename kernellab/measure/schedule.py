@@ -13,6 +13,7 @@ from kernellab.measure.rounds import (
     run_rounds,
 )
 from kernellab.measure.timer import Timer, timer_of
+from kernellab.measure.tracing import trace
 from kernellab.results.estimates import CALL, DEVICE
 
 _LARGE_BYTES = 128 << 20
@@ -50,6 +51,7 @@ def _time(
     for entry in variants:
         entry.every = {CALL: call_every} if call_every > 1 else {}
     outcome = run_rounds(timer, entries, **options)
+    trace(timer, variants, options["cold"])
     doubts = {
         entry.name: why
         for entry in variants

@@ -28,7 +28,7 @@ def with_preparation(work: Work, prepare: Callable[[], None]) -> Work:
     return prepared
 
 
-def _get_ready(work: Work) -> None:
+def get_ready(work: Work) -> None:
     if isinstance(work, functools.partial) and "prepare" in vars(work):
         vars(work)["prepare"]()
 
@@ -49,7 +49,7 @@ class Timer:
 
     def call_us(self, work: Work, cold: bool, private: PrivateData | None = None) -> float:
         """From the call until the device is idle again."""
-        _get_ready(work)
+        get_ready(work)
         self._prepare_cache(cold, private)
         self.device.synchronize()
         start = time.perf_counter()
@@ -63,7 +63,7 @@ class Timer:
 
     def enqueue_us(self, work: Work) -> float:
         """How long the host spends in the call. This doubles as the warm-up, with no gate."""
-        _get_ready(work)
+        get_ready(work)
         self.device.synchronize()
         start = time.perf_counter()
         work()
@@ -76,7 +76,7 @@ class Timer:
     ) -> float | None:
         """The device's time for the work, or None if the call waits for the device."""
         for hold_us in _holds_us(enqueue_us):
-            _get_ready(work)
+            get_ready(work)
             self.hold(hold_us)
             self._prepare_cache(cold, private)
             start = self.device.mark()
@@ -121,12 +121,12 @@ class Timer:
         device = self.device
         for output in [each for each in outputs if each.nbytes][:_MOST_MARKED]:
             start = output._replace(shape=(min(output.nbytes, 128),))
-            _get_ready(work)
+            get_ready(work)
             work()
             device.synchronize()
             mark = int(device.get(start)[0]) ^ 0xA5
             for hold_us in _holds_us(enqueue_us):
-                _get_ready(work)
+                get_ready(work)
                 self.hold(hold_us)
                 opening = device.mark()
                 device.fill(start, mark)

@@ -13,6 +13,7 @@ import pandas as pd
 from kernellab.results import assertions
 from kernellab.results.estimates import CALL, DEVICE, Speedup, median_interval, speedup
 from kernellab.results.tables import readable
+from kernellab.results.why import Launch, why
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -79,6 +80,9 @@ class Row:
     doubts: tuple[str, ...] = ()
     """Reasons not to trust its time."""
     note: str = ""
+    launches: tuple[Launch, ...] = ()
+    why_unseen: str = ""
+    """Why other libraries' launches are missing."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,7 @@ class Conditions:
 
 
 class Comparison:
-    """Public: `frame`, `samples`, `clocks`, `speedup`, `plot` and the `assert_` methods."""
+    """Public: `frame`, `samples`, `clocks`, `kernels`, `speedup`, `why`, `plot`, `assert_*`."""
 
     def __init__(
         self,
@@ -161,6 +165,16 @@ class Comparison:
             )
         return self._speedups[key]
 
+    @functools.cached_property
+    def kernels(self) -> pd.DataFrame:
+        """A row for each variant and each kernel that one call of it launches."""
+        lines = [(name, *launch) for name, row in self.rows.items() for launch in row.launches]
+        return pd.DataFrame(lines, columns=["variant", *Launch._fields])
+
+    def why(self, variant: str, over: str) -> str:
+        """What differs between the two, with the figures."""
+        return why(self, variant, over)
+
     def assert_ok(self) -> None:
         """Raise an AssertionError if a variant is wrong or has failed, or if none could run."""
         __tracebackhide__ = True
@@ -181,9 +195,8 @@ class Comparison:
         return found
 
     def _beats_the_memory(self, variant: str) -> bool:
-        copy_us = min(self.median(name) or math.inf for name in COPY_CEILINGS)
-        us, is_cpu = self.median(variant), self.conditions.is_cpu
-        if not us or copy_us == math.inf or (self.rows[variant].is_on_host and not is_cpu):
+        copy_us, us, is_cpu = self.copy_us, self.median(variant), self.conditions.is_cpu
+        if not us or not copy_us or (self.rows[variant].is_on_host and not is_cpu):
             return False
         return copy_us / us > _IMPOSSIBLE_SHARE["CPU" if is_cpu else "GPU"]
 
@@ -235,13 +248,16 @@ class Comparison:
     def _tick_us(self, metric: str) -> float:
         return self.conditions.tick_us if metric == DEVICE else 0.0
 
+    @property
+    def copy_us(self) -> float | None:
+        return min(filter(None, map(self.median, COPY_CEILINGS)), default=None)
+
     @functools.cached_property
     def ceiling(self) -> tuple[str, float] | None:
         """The ceiling that binds, and the time that it allows."""
-        copies = [us for name in COPY_CEILINGS if (us := self.median(name))]
         limits = {
             "empty launch": self.median(LAUNCH_CEILING),
-            "copy": min(copies, default=None),
+            "copy": self.copy_us,
         }
         limits.update(filter(None, [self.conditions.arithmetic]))
         known = [(name, us) for name, us in limits.items() if us]

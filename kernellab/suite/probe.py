@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernellab.devices import discovery
-from kernellab.devices.base import Device, Info
+from kernellab.devices.base import Device
 from kernellab.devices.errors import NoDevice
+from kernellab.devices.info import Info
 
 
 class Probed(NamedTuple):

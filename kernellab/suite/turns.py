@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from kernellab.suite.notebooks import UsageError
 
 if TYPE_CHECKING:
-    from kernellab.devices.base import Info
+    from kernellab.devices.info import Info
 
 
 @contextlib.contextmanager

@@ -1,0 +1,144 @@
+"""What each variant runs on a GPU, seen outside the timed rounds but under their conditions."""
+
+import contextlib
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from kernellab._arithmetic import ceil_div
+from kernellab.arrays.kinds import NUMPY
+from kernellab.arrays.torch_profiler import recorded_by_pytorch
+from kernellab.devices.activity import Activity, recorded_by_cupti
+from kernellab.devices.errors import Unavailable
+from kernellab.devices.info import Info
+from kernellab.measure.rounds import Entry
+from kernellab.measure.timer import Timer, get_ready
+from kernellab.measure.tools import HARNESS
+from kernellab.results.why import Launch
+
+_REPEATS = 3
+_MARK_GRID = (7, 1, 1)
+"""An empty kernel with this grid divides the records."""
+_LONGEST_GATE_US, _CLOCK_CHECK_US = 50_000, 1000
+_REGISTERS, _MOST_BLOCKS, _RESERVED_BYTES = 1 << 16, 32, 1024
+
+
+def trace(timer: Timer, entries: Sequence[Entry], cold: bool) -> None:
+    """Gives each entry its launches, or the reason why they cannot be seen."""
+    entries = [entry for entry in entries if entry.samples and _may_use_the_device(entry)]
+    if timer.device.language != "CUDA" or not entries:
+        return
+    try:
+        with _recorded() as records:
+            hold_us = _run(timer, entries, cold)
+        parts = divided(records)
+        if len(parts) != 3 * _REPEATS * len(entries) + 1 or not parts[0]:
+            raise Unavailable("CUPTI's records are incomplete; a profiler may be using it")
+    except Unavailable as error:
+        for entry in entries:
+            entry.why_unseen = str(error)
+        return
+    # After PyTorch's profiler has run, CUPTI may count in the host's ticks.
+    scale = hold_us / (parts[0][-1].end_us - parts[0][-1].start_us)
+    scale = 1.0 if abs(scale - 1) < 0.1 else scale
+    for number, entry in enumerate(entries):
+        own = parts[1 + 3 * _REPEATS * number :][: 3 * _REPEATS]
+        calls = [_without_the_harness(a) + b for a, b in zip(own[::3], own[1::3], strict=True)]
+        entry.launches = launches_of(calls, scale, timer.device.info)
+        entry.is_elsewhere |= all(own[1::3])
+
+
+def _may_use_the_device(entry: Entry) -> bool:
+    libraries = entry.trial.libraries if entry.trial else []
+    return not (entry.is_on_host and libraries == [NUMPY])
+
+
+@contextlib.contextmanager
+def _recorded() -> Iterator[list[Activity]]:
+    with contextlib.ExitStack() as stack:
+        try:
+            records = stack.enter_context(recorded_by_cupti())
+        except Unavailable as missing:
+            try:
+                records = stack.enter_context(recorded_by_pytorch())
+            except Unavailable as error:
+                raise Unavailable(f"{missing}, and {error}") from None
+        yield records
+
+
+def _run(timer: Timer, entries: Sequence[Entry], cold: bool) -> float:
+    """Marks go before a call, after it on its stream, and after all streams have ended.
+
+    Gives the time of a gate that comes first, by the device's own events.
+    """
+    device, nothing = timer.device, timer.device.kernel(HARNESS, "nothing")
+    timer.hold(_CLOCK_CHECK_US)
+    start = device.mark()
+    timer.hold(_CLOCK_CHECK_US)
+    hold_us = device.elapsed_us(start, device.mark())
+    for entry in (entry for entry in entries for _ in range(_REPEATS)):
+        get_ready(entry.work)
+        for part in ("before", "call", "after"):
+            device.synchronize()
+            if part == "call":
+                timer.hold(min(2 * entry.enqueue_us + 300, _LONGEST_GATE_US))
+                timer.flush(None) if cold else None
+                with contextlib.suppress(Exception):  # The check after timing will say so.
+                    entry.work()
+            nothing(_MARK_GRID[0], 1, np.uint32(0))
+    device.synchronize()
+    return hold_us
+
+
+def divided(records: Sequence[Activity]) -> list[list[Activity]]:
+    """By the last mark that had started when each ended."""
+    parts: list[list[Activity]] = [[]]
+    for record in sorted(records, key=lambda r: r.start_us if _is_mark(r) else r.end_us):
+        parts.append([]) if _is_mark(record) else parts[-1].append(record)
+    return parts
+
+
+def _is_mark(record: Activity) -> bool:
+    return record.name == "nothing" and record.grid == _MARK_GRID
+
+
+def _without_the_harness(records: list[Activity]) -> list[Activity]:
+    gate = next((record for record in records if record.name == "hold"), None)
+    return [record for record in records if record is not gate and record.name != "evict"]
+
+
+def launches_of(calls: list[list[Activity]], scale: float, info: Info) -> tuple[Launch, ...]:
+    """Medians over the calls that launched what the last one did."""
+    ordered = [sorted(call, key=lambda record: record.start_us) for call in calls]
+    alike = [call for call in ordered if [r.name for r in call] == [r.name for r in ordered[-1]]]
+    return tuple(
+        Launch(
+            record.name,
+            scale * statistics.median(call[at].end_us - call[at].start_us for call in alike),
+            scale * statistics.median(call[at].start_us - call[0].start_us for call in alike),
+            record.grid or None,
+            record.block or None,
+            record.registers,
+            record.shared_bytes,
+            record.local_bytes,
+            _occupancy(record, info),
+            record.stream,
+        )
+        for at, record in enumerate(ordered[-1])
+    )
+
+
+def _occupancy(record: Activity, info: Info) -> float | None:
+    """As CUDA's calculator has it: registers go to a warp in steps of 256."""
+    if not (record.block and record.registers and info.threads_per_unit):
+        return None
+    warps = ceil_div(math.prod(record.block), 32)
+    blocks = min(
+        _MOST_BLOCKS,
+        info.threads_per_unit // 32 // warps,
+        _REGISTERS // 4 // (ceil_div(record.registers, 8) * 256) * 4 // warps,
+        (info.shared_bytes + _RESERVED_BYTES) // ((record.shared_bytes or 0) + _RESERVED_BYTES),
+    )
+    return blocks * warps * 32 / info.threads_per_unit

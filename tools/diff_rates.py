@@ -42,7 +42,7 @@ def verdicts(runs: list[Experiments], threshold: float | None) -> pd.DataFrame:
         planted = diff_experiments(old, doubled(new), threshold).rows
         results = pd.concat(stored.results for stored in new.values())
         table = rows.assign(pair=pair, doubled=planted["verdict"])
-        tables.append(table.merge(results[[*KEY, "kernels"]], on=KEY))
+        tables.append(table.merge(results[[*KEY, "launches"]], on=KEY))
     return pd.concat(tables, ignore_index=True)
 
 
@@ -64,7 +64,7 @@ def main(folders: tuple[Path, ...], threshold: str | None) -> None:
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     is_slower, is_caught = table["verdict"] == "slower", table["doubled"] == "slower"
-    is_ours = table["kernels"] != ""
+    is_ours = table["launches"] > 0
     click.echo(f"Unchanged pairs that fail: {share(is_slower.groupby(table['pair']).any())}")
     click.echo(f"Unchanged rows called slower: {share(is_slower)}")
     click.echo(f"Doubled rows called slower: {share(is_caught)}")

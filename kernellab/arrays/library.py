@@ -79,6 +79,10 @@ class Library:
         first = room.offset + skipped + view.offset - span.offset
         return device.array(view._replace(memory=room.memory, offset=first))
 
+    def layout_keeper(self, array: Any) -> Callable[[], bool]:
+        """Gives what puts its shape and strides back, and tells whether they had changed."""
+        return bool
+
     def spare_memory(self, device: Device) -> list[View]:
         """What its own allocator keeps for reuse, where earlier results may still lie."""
         return []

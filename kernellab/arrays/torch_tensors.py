@@ -96,7 +96,19 @@ class PyTorch(Library):
 
     def copy_of(self, array: Any) -> Any:
         layout = array.storage_offset(), array.shape, array.stride()
-        return array.detach().new_empty(0).set_(array.untyped_storage().clone(), *layout)
+        copy = array.detach().new_empty(0).set_(array.untyped_storage().clone(), *layout)
+        return copy.requires_grad_(array.requires_grad)
+
+    def layout_keeper(self, array: Any) -> Callable[[], bool]:
+        before = array.detach()
+
+        def restore() -> bool:
+            layouts = [(t.shape, t.stride(), t.data_ptr()) for t in (array, before)]
+            if has_changed := layouts[0] != layouts[1]:
+                array.data = before
+            return has_changed
+
+        return restore
 
     def spare_memory(self, device: Device) -> list[View]:
         if not torch.cuda.is_initialized() or torch.cuda.get_allocator_backend() != "native":

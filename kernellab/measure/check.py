@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernellab.arrays import kinds
-from kernellab.arrays.kinds import device_of, is_array, library_of, to_numpy
+from kernellab.arrays.kinds import device_of, is_array, library_of
 from kernellab.arrays.lazy import is_lazy, wait_for
 from kernellab.devices.base import Device, Kernel
 from kernellab.devices.view import View
@@ -18,6 +18,7 @@ from kernellab.measure.answer import Answer, WrongResult, WrongValues
 from kernellab.measure.closeness import Closeness, epsilon_of, has_nan
 from kernellab.measure.inputs import Inputs, arrays_in, map_arrays, parts_of
 from kernellab.measure.late_writes import LateWrites, wait_for_other_queues
+from kernellab.measure.other_values import has_followed
 from kernellab.measure.outputs import GUARD_BYTES, Outputs, poison_value, poisoned
 from kernellab.measure.reference import run_as, run_reference
 from kernellab.measure.timer import Work, timer_of, with_preparation
@@ -50,6 +51,7 @@ class Checker:
         self.device, self.case = device, case
         if case.reset:
             case.reset()
+        device.synchronize()  # Another stream may still be making the inputs.
         self._inputs = {False: Inputs(device, case.args, case.kwargs, case.in_place)}
         """By whether they are for variants on the host."""
         self.wanted = (
@@ -97,13 +99,17 @@ class Checker:
 
     def not_following(self, trials: Sequence["Trial"]) -> list["Trial"]:
         """Those that do not give the answer for other values. They have passed the other checks."""
-        if not self.wanted or not trials or self._other == [None]:
+        if not self.wanted or not trials:
+            return []
+        if not self._other:
+            with self._other_values():  # Apart from the variants, as it may change its arguments.
+                self._other = [self._other_answer()]
+        (other,), old = self._other, self.wanted.answer
+        if other is None:
             return []
         with self._other_values():
-            self._other = self._other or [self._other_answer()]
-            (other,), old = self._other, self.wanted.answer
-            stale = [trial for trial in trials if other and not trial.follows(old, other)]
-        for trial in trials if other else ():  # A buffer that it keeps gets the true answer back.
+            stale = [trial for trial in trials if not trial.follows(old, other)]
+        for trial in trials:  # A buffer that it keeps gets the true answer back.
             with contextlib.suppress(Exception):
                 trial.call()
         return stale
@@ -133,7 +139,7 @@ class Checker:
     def _other_answer(self) -> Answer | None:
         """None if there is nothing to learn."""
         assert self.wanted
-        old, _, reference = self.wanted
+        old, reference = self.wanted.answer, self.wanted.reference
         try:
             with np.errstate(all="ignore"):
                 new = run_as(reference, self.device, self.case, self.inputs_of(reference)).answer
@@ -251,6 +257,7 @@ class Trial:
 
     def call(self) -> Any:
         self._prepare()
+        self._device.synchronize()
         returned = self._call()
         self._device.synchronize()
         return returned
@@ -259,11 +266,10 @@ class Trial:
         """A narrow miss of the tolerance is the values' doing, and not a stale result."""
         try:
             self._outputs.fill(_NAN_POISON)
-            self._device.synchronize()
             results = self._results(self.call())
             with contextlib.suppress(WrongValues):
                 return bool(new.require(results, _NAN_POISON))
-            return all(map(_is_nearer, results, old.expected, new.expected))
+            return all(map(has_followed, results, old.expected, new.expected))
         except Exception:
             return False
 
@@ -273,8 +279,8 @@ class Trial:
         device, closeness = self._device, None
         kept = arrays_in(self._returned if self._wanted and not self._gets_out else None, "")
         earlier, self._returned = [array for _, array in kept], None
-        self._prepare()
         with poisoned(device, earlier, self._inputs, poison):
+            self._prepare()
             device.synchronize()
             spare = kinds.spare_memory(device)
             if gate_us:
@@ -298,7 +304,7 @@ class Trial:
             self._outputs.require_guards(guards, poison)
             results = self._results(self._returned)
             if self._wanted:
-                closeness = self._wanted.answer.require(results, poison)
+                closeness = self._wanted.require(results, poison)
             if self._late_writes.were_seen():
                 raise WrongResult("it returned before its work on another queue was done")
         return closeness, launches, results
@@ -341,16 +347,3 @@ def _wait(returned: Any) -> bool:
 def _are_the_same(device: Device, old: Answer, new: Answer) -> bool:
     pairs = [(a.on_device, b.on_device) for a, b in zip(old.expected, new.expected, strict=True)]
     return old.dtypes == new.dtypes and not any(which_differ(device, pairs))
-
-
-def _is_nearer(result: Any, old: Any, new: Any) -> bool:
-    """Whether it has gone nine tenths of the way, or the way is lost in its rounding errors."""
-    kind = np.complex128 if new.dtype.kind == "c" else np.float64
-    with np.errstate(all="ignore"):
-        found, before, after = (
-            a.astype(kind) for a in (to_numpy(result), old.on_host, new.on_host)
-        )
-        known = np.isfinite(before) & np.isfinite(after)
-        miss, way = (np.linalg.norm((each - after)[known]) for each in (found, before))
-        noise = 8 * (epsilon_of(to_numpy(result).dtype) or 0) * np.linalg.norm(after[known])
-    return bool(miss <= way / 10 or way <= noise)

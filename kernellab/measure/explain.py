@@ -46,8 +46,8 @@ def as_launches(logged: list[tuple[Kernel, int]]) -> tuple[Launch, ...]:
 
 
 def explain_traced(launches: Sequence[Launch]) -> dict[str, Any]:
-    """The same for another library's kernels, less `kernels`, which names kernellab's own."""
-    facts: dict[str, Any] = {"launches": len(launches)} if launches else {}
+    """The same for any library's kernels. `kernels` and `launches` are kernellab's alone."""
+    facts: dict[str, Any] = {"all_launches": len(launches)} if launches else {}
     for name, worst in _WORST if launches else ():
         known = [value for launch in launches if (value := getattr(launch, name)) is not None]
         facts[name] = worst(known, default=None)

@@ -67,6 +67,7 @@ class Inputs:
         parts = [*parts_of(args, "args"), *parts_of(self.kwargs, "kwargs")]
         self._arrays = {name: part for name, part in parts if is_array(part)}
         self._containers = {n: (p, p.copy()) for n, p in parts if isinstance(p, list | dict)}
+        self._layouts = {n: library_of(a).layout_keeper(a) for n, a in self._arrays.items()}
         self._on_device: dict[str, tuple[View, View]] = {}
         self._on_host: dict[str, tuple[np.ndarray[Any, Any], Any]] = {}
         for name in self._arrays:
@@ -102,6 +103,7 @@ class Inputs:
             which_differ(self._device, list(self._on_device.values())) if self._on_device else []
         )
         return [
+            *(name for name, restore in self._layouts.items() if restore()),
             *itertools.compress(self._on_device, differ),
             *(
                 n

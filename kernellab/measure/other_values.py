@@ -10,9 +10,11 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from kernellab.arrays.kinds import to_numpy
 from kernellab.devices.base import Device
 from kernellab.devices.view import View
 from kernellab.measure.closeness import epsilon_of
+from kernellab.measure.expected import Expected
 from kernellab.measure.tools import launch
 
 _SAMPLED_BYTES = 1 << 14
@@ -59,3 +61,19 @@ def shrink_on_host(target: NDArray[Any], saved: NDArray[Any]) -> None:
         smaller = np.maximum(sizes - np.minimum(sizes, step), (sizes + 3) >> 2)
         words -= np.where(sizes > largest, 0, sizes - smaller).astype(unsigned)
         np.copyto(target, words.view(saved.dtype).reshape(saved.shape))
+
+
+def has_followed(result: Any, old: Expected, new: Expected) -> bool:
+    """Of a result that missed the tolerance on the other values: whether that is only rounding."""
+    host, kind = to_numpy(result), np.complex128 if new.dtype.kind == "c" else np.float64
+    size = np.linalg.norm
+    with np.errstate(all="ignore"):
+        found, before, after = (a.astype(kind).ravel() for a in (host, old.on_host, new.on_host))
+        known = np.isfinite(before) & np.isfinite(after)
+        found, before, after = found[known], before[known], after[known]
+        miss = np.abs(found - after)
+        noise = 8 * (epsilon_of(host.dtype) or 0) * size(after)
+        is_near = size(miss) <= max(size(before - after) / 10, noise)
+        worst = miss >= miss.max(initial=0) / 2
+        is_stale = size((found - before)[worst]) < size(miss[worst]) / 2
+    return bool(is_near and not is_stale)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kernellab.arrays.kinds import device_of, to_numpy, view_of
+from kernellab.arrays.kinds import device_of, view_of
 from kernellab.arrays.library import Library
 from kernellab.devices.base import Device
 from kernellab.devices.view import Shape, View, byte_view, is_extra_float
@@ -83,8 +83,7 @@ class Outputs:
 @contextlib.contextmanager
 def poisoned(device: Device, arrays: Iterable[Any], inputs: Inputs, poison: int) -> Iterator[None]:
     """A variant may return a buffer that it keeps, in which another left the right answer."""
-    shared = [array if device_of(array) else to_numpy(array) for array in arrays]
-    own = [array for array in shared if _may_poison(device, array, inputs)]
+    own = [array for array in arrays if _may_poison(device, array, inputs)]
     saved = Inputs(device, tuple(own))
     try:
         for array in own:

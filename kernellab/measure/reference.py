@@ -8,10 +8,13 @@ import numpy as np
 from kernellab.arrays.kinds import NUMPY, dtype_of, library_of, refusing_numpy, to_numpy
 from kernellab.devices.base import Device
 from kernellab.devices.view import is_extra_float
-from kernellab.measure.answer import Answer
+from kernellab.measure.answer import Answer, WrongValues
+from kernellab.measure.closeness import Closeness
 from kernellab.measure.inputs import Inputs, arrays_in, map_arrays, same_bits
 from kernellab.measure.structure import form_of, leaves
 from kernellab.measure.variant import Case, Variant
+
+_RAN_ON_COPIES = " (the reference ran on NumPy copies; kl.Variant(reference) would get the tensors)"
 
 
 class Wanted(NamedTuple):
@@ -21,6 +24,13 @@ class Wanted(NamedTuple):
     form: Any
     """Of what is returned. None if that does not count."""
     reference: Variant
+    hint: str = ""
+
+    def require(self, results: list[Any], poison: int) -> Closeness:
+        try:
+            return self.answer.require(results, poison)
+        except WrongValues as error:
+            raise WrongValues(f"{error}{self.hint}") from None
 
 
 def run_reference(device: Device, case: Case, inputs_of: Callable[[Variant], Inputs]) -> Wanted:
@@ -28,27 +38,23 @@ def run_reference(device: Device, case: Case, inputs_of: Callable[[Variant], Inp
     assert case.reference is not None
     if isinstance(case.reference, Variant):
         return run_as(case.reference, device, case, inputs_of(case.reference))
-    on_copies, on_originals = Variant(case.reference, host=True), Variant(case.reference)
     arrays = [array for _, array in arrays_in([case.args, case.kwargs], "")]
-    if all(library_of(array) is NUMPY for array in arrays):
-        return run_as(on_copies, device, case, inputs_of(on_copies))
-    found, failure = None, None
-    try:
-        found = run_as(on_copies, device, case, inputs_of(on_copies))
-        # NumPy widens bfloat16 at the first product, where the tensors' own library would not.
-        is_narrow = any(library_of(a).adopt and is_extra_float(dtype_of(a.dtype)) for a in arrays)
-        if not is_narrow or case.out_dtype or any(map(is_extra_float, found.answer.dtypes)):
-            return found
-    except Exception as error:
-        failure = error
-    try:
-        with refusing_numpy(arrays):
-            return run_as(on_originals, device, case, inputs_of(on_originals))
-    except Exception as error:
-        if found or not failure:
-            return found  # type: ignore[return-value]
-        failure.add_note(f"Given the arrays themselves, the reference raised {error!r}.")
-        raise failure from None
+    tensors = [array for array in arrays if library_of(array).adopt]
+    on_host = [True, False] if any(library_of(each) is not NUMPY for each in arrays) else [True]
+    if any(is_extra_float(dtype_of(each.dtype)) for each in tensors):
+        on_host.reverse()  # NumPy sums bfloat16 in bfloat16, and multiplies it in float32.
+    failures = []
+    for host in on_host:
+        variant = Variant(case.reference, host=host)
+        try:
+            with refusing_numpy(arrays):
+                wanted = run_as(variant, device, case, inputs_of(variant))
+            return wanted._replace(hint=_RAN_ON_COPIES if host and tensors else "")
+        except Exception as error:
+            failures.append(error)
+    for other in failures[1:]:
+        failures[0].add_note(f"With the arrays in their other form, the reference raised {other!r}")
+    raise failures[0]
 
 
 def run_as(reference: Variant, device: Device, case: Case, inputs: Inputs) -> Wanted:
@@ -58,6 +64,7 @@ def run_as(reference: Variant, device: Device, case: Case, inputs: Inputs) -> Wa
     try:
         if case.reset:
             case.reset()
+        device.synchronize()
         returned = reference.call(*args, **kwargs)
         device.synchronize()
         form = form_of(returned)

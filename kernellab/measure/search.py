@@ -15,6 +15,7 @@ from kernellab.devices.base import Device
 from kernellab.measure.check import Checked
 from kernellab.measure.compare import refused, require_working
 from kernellab.measure.rounds import (
+    ELSEWHERE,
     Entry,
     check_afterwards,
     doubt_about_device_time,
@@ -43,9 +44,10 @@ class Search:
         *,
         cold: bool = True,
         seed: int = 0,
+        strict: bool = False,
     ) -> None:
         """`prepare` is called before a candidate is. Its faults are not put down to that one."""
-        self._prepare = prepare
+        self._prepare, self._strict = prepare, strict
         self._device, self._record, self._cold, self._seed = device, record, cold, seed
         self._hopeless = 2.0 if device.info.is_cpu else 1.3  # Times the best so far.
         self.spent_s = 0.0
@@ -112,6 +114,8 @@ class Search:
         check_afterwards([entry])
         if entry.error:
             raise entry.error
+        if self._strict and (doubts := [*entry.doubts, *[doubt] * (doubt == ELSEWHERE)]):
+            return Trial("wrong", reason="; ".join(doubts))
         return Trial(
             "ok", call_us if doubt else us, "; ".join(filter(None, [doubt, *entry.doubts]))
         )

@@ -7,6 +7,7 @@ import inspect
 import itertools
 import math
 import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from numpy.typing import DTypeLike
 from kernellab.arrays.kinds import device_of, is_array, library_of, to_numpy, view_of
 from kernellab.devices import discovery
 from kernellab.devices.base import Device
-from kernellab.measure.check import Checker
+from kernellab.measure.check import NOT_FOLLOWING, Checker
 from kernellab.measure.closeness import Tolerance
 from kernellab.measure.compare import case_of, check_arguments, check_numbers
 from kernellab.measure.inputs import arrays_in, copy_of, map_arrays
@@ -62,6 +63,7 @@ def tune(
     in_place: int | Sequence[int] | None = None,
     reset: Callable[[], Any] | None = None,
     fresh: Callable[[], Sequence[Any]] | None = None,
+    strict: bool = False,
     rtol: float | None = None,
     atol: float | None = None,
     out_dtype: DTypeLike | None = None,
@@ -111,16 +113,18 @@ def tune(
         options = sorted(map(repr, options)) if isinstance(options, Set) else options
         key = key_of(place, *texts, _described([call, reference, args]), options, cache)
         key += map(str, (in_place, rtol, atol, out_dtype))
-        key += [repr(_described(case.kwargs))] if case.kwargs else []
+        key += [repr(_described(case.kwargs))] * bool(case.kwargs) + ["strict"] * strict
         if isinstance(call, Kernel):
             singles = ({name: each} for name in values for each in values[name])
             key += (repr(text) for each in singles for text in call._headers_named_by(each))
 
     rows, best = [], allowed[0]
-    with place.activate(), Record(key).held() as record:
-        variant = call if isinstance(call, Variant) else Variant(call)
-        candidates = _Candidates(place, case, variant)
-        search = Search(place, record, candidates.prepare, cold=cache == "cold", seed=seed)
+    variant = call if isinstance(call, Variant) else Variant(call)
+    candidates = _Candidates(place, case, variant)
+    with place.activate(), Record(key).held() as record, contextlib.closing(candidates):
+        search = Search(
+            place, record, candidates.prepare, cold=cache == "cold", seed=seed, strict=strict
+        )
         for number, varied in enumerate(stages):
             fixed = _name({name: best[name] for name in values if name not in varied})
             settings = {_name(best): best} | {
@@ -137,6 +141,8 @@ def tune(
                 status, us, reason, *_ = _UNTRIED if trial.status == STARTED else trial
                 outcome = (number + 1, status, us, search.final.get(name), reason)
                 rows.append(setting | dict(zip(_COLUMNS, outcome, strict=True)))
+    if NOT_FOLLOWING in record.trials[_name(best)].reason:
+        warnings.warn(f"{_name(best)} won, but {NOT_FOLLOWING}; see strict=", stacklevel=2)
     return Tuned(best, pd.DataFrame(rows).astype({"median_us": float, "final_us": float}))
 
 
@@ -151,8 +157,14 @@ class _Candidates:
     def prepare(self) -> Checker:
         return self._checker
 
+    def close(self) -> None:
+        if self._case.reset and "_checker" in vars(self):
+            self._checker.restore()
+
     @functools.cached_property
     def _checker(self) -> Checker:
+        if self._case.reset:  # It knows the caller's arrays, and not copies.
+            return Checker(self._device, self._case)
         args, kwargs = map_arrays(copy_of, (self._case.args, self._case.kwargs))
         return Checker(self._device, replace(self._case, args=args, kwargs=kwargs))
 

@@ -70,7 +70,7 @@ def setting_of(old: Stored, new: Stored) -> Setting:
             for side in (old, new)
         ),
         _busy_cases(rows) if is_cpu and is_one_device else frozenset(),
-        frozenset(rows.loc[rows["kernels"] != "", "case"]),
+        frozenset(rows.loc[rows["launches"] > 0, "case"]),
     )
 
 

@@ -29,7 +29,7 @@ def change_of(old: StoredRow, new: StoredRow, setting: Setting, threshold: float
     before, after = (_times(side, metric) for side in (old, new))
     if threshold is None:
         threshold = setting.threshold(metric)
-        has_launches = bool(old["kernels"] or new["kernels"])  # Those that kernellab launched.
+        has_launches = old["launches"] > 0 or new["launches"] > 0
         drift = setting.drift(new, metric, min(before[0], after[0]), has_launches)
     else:
         drift = threshold

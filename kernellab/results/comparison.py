@@ -46,6 +46,8 @@ COLUMNS = [
     "share",
     "kernels",
     "launches",
+    "all_launches",
+    "arrays",
     "registers",
     "local_bytes",
     "shared_bytes",

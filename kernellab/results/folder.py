@@ -47,7 +47,7 @@ _TEXT_COLUMNS = frozenset(
         "throttle",
     ]
 )
-_OPTIONAL = ("inexact", "yardsticks", "yardsticks_low", "yardsticks_high")
+_OPTIONAL = ("all_launches", "arrays", "inexact", "yardsticks", "yardsticks_low", "yardsticks_high")
 """Not every run of format 1 has these columns."""
 _MAPPINGS = ("device", "parameters", "versions", "clocks")
 """The keys of the JSON files that hold a mapping."""

@@ -42,6 +42,8 @@ def readable(frame: pd.DataFrame) -> pd.DataFrame:
     lines = []
     for record in frame.to_dict("records"):
         known = {key: value for key, value in record.items() if not pd.isna(value)}
+        if "all_launches" in known:
+            known["launches"] = known["all_launches"]
         line = {"variant": known.get("variant", ""), "median µs": "", "95% interval": ""}
         if known["status"] == "ok":
             line["median µs"] = digits(known["median_us"])

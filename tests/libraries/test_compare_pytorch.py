@@ -108,3 +108,50 @@ def test_an_optimiser_and_a_cache_update_in_place(random):
 
 def test_a_fused_function_takes_pytorchs_types(random):
     assert kl.fuse(lambda x: x.astype(torch.bfloat16))(random(4)).dtype == torch.bfloat16
+
+
+def test_reset_may_clear_the_buffer_that_is_returned(random):
+    x = random(99).requires_grad_()
+    x.grad = torch.zeros_like(x)
+
+    def backward(x, unused=0):
+        (x * x).sum().backward()
+        return x.grad
+
+    options = {"reference": lambda x: 2 * x, "reset": lambda: x.grad.zero_()}
+    assert doubted({"it": backward}, (x,), **options) == {}
+    assert kl.tune(backward, {"unused": [0]}, (x,), source="", remember=False, **options).best
+
+
+def test_a_small_stale_part_is_noticed(random):
+    cache, new = random(1024, 64), random(64)
+    kept = new.clone()
+    variants = {
+        "right": lambda c, k: c.__setitem__(5, k),
+        "stale": lambda c, k: c.__setitem__(5, kept),
+    }
+    assert doubted(variants, (cache, new), reference="right", in_place=0).keys() == {"stale"}
+
+    logits = random(64, 8000, dtype=torch.bfloat16)
+    labels = torch.arange(64, device=logits.device)
+    loss = functional.cross_entropy(logits, labels)
+    variants = {"right": functional.cross_entropy, "kept": lambda *_: loss.clone()}
+    assert doubted(variants, (logits, labels), reference="right").keys() == {"kept"}
+
+
+def test_references_that_numpy_would_run_otherwise(random):
+    total = {"sum": lambda x: x.sum()}
+    x = random(4096, 64, dtype=torch.bfloat16).abs()
+    assert doubted(total, (x,), reference=total["sum"]) == {}
+    variance = {"var": lambda x: x.var(1)}
+    assert (
+        "kl.Variant(reference)"
+        in doubted(variance, (random(8, 8),), reference=variance["var"])["var"]
+    )
+    assert doubted({"it": lambda x: 2 * x}, (random(8),), reference=lambda x: x.mul_(2)) == {}
+
+
+def test_a_change_of_shape_is_a_changed_input(random):
+    x = random(4, 8)
+    found = doubted({"it": lambda x: 2 * x.unsqueeze_(0)[0]}, (x,), reference=lambda x: 2 * x)
+    assert found == {"it": "it changed its input args[0]"} and x.shape == (4, 8)

@@ -51,6 +51,19 @@ def test_a_search_checks_after_timing_too(device, fault):
     assert (tuned.best["way"], tuned.frame.status[0]) == ("writes out", "wrong")
 
 
+def test_a_search_does_not_pick_a_kept_answer_in_silence():
+    kept = 2 * HOST
+
+    def search(values, **options):
+        options |= {"source": "", "reference": lambda x: 2 * x, "remember": False, "cache": "warm"}
+        space = {"keeps": values}
+        return kl.tune(lambda x, keeps: kept.copy() if keeps else 2 * x, space, (HOST,), **options)
+
+    with pytest.warns(UserWarning, match="did not follow"):
+        search([True])
+    assert search([True, False], strict=True).best == {"keeps": False}
+
+
 def test_a_kept_scalar_does_not_follow(device):
     total = float(HOST.sum(dtype="d"))
     variants = {"kept": lambda x: total, "honest": lambda x: float(kl.to_numpy(x).sum(dtype="d"))}

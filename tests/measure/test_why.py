@@ -47,7 +47,7 @@ def test_another_librarys_kernels_are_seen(device):
     x = device.asarray(np.ones(1 << 16, np.float32))
     result = kl.compare({"CuPy": lambda x: x + x + x}, (x,), reference=lambda x: 3 * x, budget=0)
     assert [name.startswith("cupy_add") for name in result.kernels.kernel] == [True, True]
-    assert result.frame.launches.item() == 2 and result.frame.registers.item() > 0
+    assert result.frame.all_launches.item() == 2 and result.frame.registers.item() > 0
 
 
 @pytest.mark.parametrize("ticks_per_us", [1, 2.7])

@@ -17,6 +17,7 @@ from kernellab._files import SIZES
 
 FAULT, BAD_USAGE = 1, 2
 _PATH = click.Path(path_type=Path)
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.group(help=kernellab.__doc__, context_settings={"help_option_names": ["-h", "--help"]})
@@ -155,6 +156,56 @@ def run(
             click.echo(f"kernellab: {stopped}. What had finished is kept; to go on, add", err=True)
             click.echo(f"  --resume --out {shlex.quote(str(folder))}", err=True)
     sys.exit(FAULT if stopped else status)
+
+
+@app.command()
+@click.argument("problem", type=_FILE, metavar="PROBLEM.py")
+@click.argument("candidates", nargs=-1, required=True, type=_FILE, metavar="CANDIDATE.py...")
+@click.option("--out", type=_PATH, metavar="DIR", help="New or empty. Default: one in reports/.")
+@click.option("--device", metavar="ID", help="As `kernellab devices` lists it. Default: the best.")
+@click.option(
+    "--timeout",
+    type=click.IntRange(min=1),
+    default=300,
+    metavar="SECONDS",
+    help="How long importing, building or measuring one candidate may take. Default: 300.",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**31),
+    default=0,
+    metavar="N",
+    help="For the weights and inputs. Default: 0.",
+)
+@click.option("--rtol", type=click.FloatRange(min=0), metavar="X", help="Default: from the type.")
+@click.option("--atol", type=click.FloatRange(min=0), metavar="X", help="Default: from the type.")
+def judge(problem: Path, candidates: tuple[Path, ...], out: Path | None, **options: Any) -> None:
+    """Check and time each candidate's ModelNew against a KernelBench problem's Model."""
+    from kernellab.report.render import render
+    from kernellab.suite.judge import Judge, require_empty
+    from kernellab.suite.notebooks import UsageError
+    from kernellab.suite.run import claimed_folder
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.ExitStack() as stack:
+        with _bad_usage_on(UsageError):
+            require_empty(out)
+            referee = Judge(problem, candidates, _say, **options)
+            folder = stack.enter_context(claimed_folder(out, resumes=False))
+        stopped = ""
+        try:
+            referee.run(folder)
+        except (KeyboardInterrupt, OSError, UsageError) as error:
+            stopped = str(error) or "interrupted"
+        referee.print_table()
+        try:
+            has_faults = any(section.stored.faults for section in render(folder))
+            click.echo(f"\nReport: {folder / 'index.html'}")
+        except (OSError, ValueError) as error:
+            stopped = stopped or f"the report could not be written: {error}"
+    if stopped:
+        click.echo(f"kernellab: {stopped}", err=True)
+    sys.exit(FAULT if stopped or has_faults else 0)
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """What each variant runs on a GPU, seen outside the timed rounds but under their conditions."""
 
 import contextlib
+import functools
 import math
 import statistics
 from collections.abc import Iterator, Sequence
@@ -40,9 +41,9 @@ def trace(timer: Timer, entries: Sequence[Entry], cold: bool) -> None:
         for entry in entries:
             entry.why_unseen = str(error)
         return
-    # After PyTorch's profiler has run, CUPTI may count in the host's ticks.
+    # After PyTorch's profiler has run, CUPTI may count the host's ticks, several to a nanosecond.
     scale = hold_us / (parts[0][-1].end_us - parts[0][-1].start_us)
-    scale = 1.0 if abs(scale - 1) < 0.1 else scale
+    scale = 1.0 if not scale or abs(scale - 1) < 0.25 else scale
     for number, entry in enumerate(entries):
         own = parts[1 + 3 * _REPEATS * number :][: 3 * _REPEATS]
         calls = [_without_the_harness(a) + b for a, b in zip(own[::3], own[1::3], strict=True)]
@@ -71,13 +72,11 @@ def _recorded() -> Iterator[list[Activity]]:
 def _run(timer: Timer, entries: Sequence[Entry], cold: bool) -> float:
     """Marks go before a call, after it on its stream, and after all streams have ended.
 
-    Gives the time of a gate that comes first, by the device's own events.
+    Gives the time of a spin that comes first, by the device's own events.
     """
     device, nothing = timer.device, timer.device.kernel(HARNESS, "nothing")
-    timer.hold(_CLOCK_CHECK_US)
-    start = device.mark()
-    timer.hold(_CLOCK_CHECK_US)
-    hold_us = device.elapsed_us(start, device.mark())
+    spin = functools.partial(timer.hold, _CLOCK_CHECK_US)
+    hold_us = timer.device_us(spin, False, timer.enqueue_us(spin)) or 0.0
     for entry in (entry for entry in entries for _ in range(_REPEATS)):
         get_ready(entry.work)
         for part in ("before", "call", "after"):

@@ -249,7 +249,7 @@ def test_a_wrong_name_is_refused_at_once_or_by_the_compiler(device):
 
 
 def test_a_search_starts_afresh_when_any_header_changes(device, empty_cache):
-    text = text_of("out[0] = 2;", "#include <a.h>\n#include HEADER")
+    text = text_of("out[0] = 2 * x[0];", "#include <a.h>\n#include HEADER")
     write(dict.fromkeys(["a.h", "b.h"], ""))
 
     def records(source=""):

@@ -166,7 +166,7 @@ def nvrtc(session: nox.Session) -> None:
     session.install("--editable", ".", *group("test", "nvrtc"))
     # Without NVRTC the tests would be skipped, and the session pass.
     session.run("python", "-c", "from kernellab.devices import nvrtc; print(nvrtc.version())")
-    session.run("pytest", "-m", "nvrtc", *session.posargs)
+    session.run("pytest", "tests/test_nvrtc.py", "tests/test_nvrtc_signature.py", *session.posargs)
 
 
 @nox.session

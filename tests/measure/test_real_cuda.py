@@ -1,15 +1,10 @@
 """Templates by name, and dynamic shared memory."""
 
-from pathlib import Path
-
 import ml_dtypes
 import numpy as np
 import pytest
 
 import kernellab as kl
-from kernellab.devices import cuda_signature
-from kernellab.devices.errors import CompileError
-from kernellab.devices.source import from_text
 
 RMS = """#include <cuda_bf16.h>
 #include <stdint.h>
@@ -46,27 +41,6 @@ REVERSE = {
       out[(get_num_groups(0) - 1 - get_group_id(0)) * size + t] = tile[size - 1 - t];
     }""",
 }
-
-
-@pytest.mark.nvrtc
-def test_nvrtc_tells_names_and_types():
-    def compiled(name):
-        return cuda_signature.compile_named(from_text(Path("rms.cu"), RMS), name, "sm_80")
-
-    binary = compiled("rms<__nv_bfloat16, 256>")
-    assert "Li256E" in binary.facts
-    assert set(cuda_signature.kernel_names(binary)) == {"rms", "relu", "mine::plain"}
-    assert compiled("relu").facts == "relu"
-    kinds = [(each.is_array, each.dtype.name) for each in cuda_signature.parameters_of(binary)]
-    assert kinds == [(True, "bfloat16"), (False, "bfloat16"), (False, "uint32"), (True, "bfloat16")]
-    assert [each.text for each in cuda_signature.parameters_of(compiled("plain"))] == [
-        "unsigned long",
-        "float4 *",
-    ]
-    with pytest.raises(ValueError, match=r"no kernel is named 'rms'; it has .*mine::plain"):
-        compiled("rms")
-    with pytest.raises(CompileError, match='"oops" is undefined'):
-        compiled("rms<oops, 1>")
 
 
 def rms_reference(x, epsilon, width):

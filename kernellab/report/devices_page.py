@@ -1,32 +1,36 @@
 """One page of claims by devices, from several runs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
 from kernellab._files import write_whole
+from kernellab.report.findings import Finding
+from kernellab.report.overview import Overview
 from kernellab.report.render import link_from, templates
 from kernellab.report.sections import Section
 
 
 def render_devices(runs: Mapping[Path, list[Section]], page: Path) -> None:
-    columns, experiments = [], dict[str, dict[tuple[str, ...], dict[int, Any]]]()
-    for number, (run, sections) in enumerate(runs.items()):
-        devices = (section.stored.record.get("device") for section in sections)
-        names = dict.fromkeys(f"{each['name']} ({each['runtime']})" for each in devices if each)
-        link = link_from(page, run / "index.html")
-        faults = sum(len(section.stored.faults) for section in sections)
-        columns.append(
-            {"devices": ", ".join(names), "run": run.resolve().name, "link": link, "faults": faults}
-        )
-        for section in sections:
-            rows = experiments.setdefault(section.stored.name, {})
-            for claim in section.claims.to_dict("records"):
-                # Cases differ between sizes, so they share a row.
-                row = rows.setdefault((claim["claim"], claim["compared"], claim["metric"]), {})
-                row.setdefault(number, []).append(claim)
-    for name, rows in experiments.items():  # A claim's rows stay together.
-        claims = list(dict.fromkeys(key[0] for key in rows))
-        experiments[name] = dict(sorted(rows.items(), key=lambda row: claims.index(row[0][0])))
+    overviews = [Overview(sections) for sections in runs.values()]
+    columns = [
+        {"name": name, "link": link_from(page, run / "index.html"), "run": overview}
+        for run, name, overview in zip(runs, _names(runs), overviews, strict=True)
+    ]
+    experiments: dict[str, dict[str, dict[int, Finding]]] = {}
+    for number, overview in enumerate(overviews):
+        for section in overview.sections:
+            for finding in section.findings:
+                claims = experiments.setdefault(finding.experiment, {})
+                claims.setdefault(finding.claim, {})[number] = finding
+    sizes = [*dict.fromkeys(overview.size for overview in overviews if overview.size)]
     template = templates().get_template("devices.html.j2")
-    write_whole(page, template.render(columns=columns, experiments=experiments))
+    write_whole(page, template.render(columns=columns, experiments=experiments, sizes=sizes))
+
+
+def _names(runs: Collection[Path]) -> list[str]:
+    """The ends of the paths, just long enough to tell the runs apart."""
+    paths = [run.resolve().parts for run in runs]
+    length = 1
+    while len({parts[-length:] for parts in paths}) < len(set(paths)):
+        length += 1
+    return [Path(*parts[-length:]).as_posix() for parts in paths]

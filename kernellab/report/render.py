@@ -8,6 +8,8 @@ from urllib.parse import quote
 import jinja2
 
 from kernellab._files import write_whole
+from kernellab.report.axis import Axis
+from kernellab.report.overview import Overview
 from kernellab.report.sections import Section, section_of
 from kernellab.report.summary import render_summary
 from kernellab.results import folder
@@ -16,7 +18,7 @@ from kernellab.results.drawing import svg_address
 
 def render(run: Path) -> list[Section]:
     experiments = folder.read_run(run)
-    sections = [section_of(stored) for stored in experiments]
+    sections = [section_of(stored, run.resolve().name) for stored in experiments]
     folder.merge(run, experiments)
     _write_report(sections, run)
     return sections
@@ -47,7 +49,8 @@ def templates() -> jinja2.Environment:
 def write_page(sections: list[Section], page: Path) -> None:
     template = templates().get_template("index.html.j2")
     links = functools.partial(_links, page)
-    write_whole(page, template.render(sections=sections, svg_address=svg_address, links=links))
+    text = template.render(run=Overview(sections), Axis=Axis, svg_address=svg_address, links=links)
+    write_whole(page, text)
 
 
 def link_from(page: Path, target: Path) -> str:

@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from kernellab.report.findings import Finding, findings_of
+from kernellab.report.peers import Standing, standings_of, without_targets
 from kernellab.results.claims import readable_claims
 from kernellab.results.folder import FolderError, Stored
 from kernellab.results.tables import readable
@@ -19,18 +21,26 @@ class Section:
     tables: dict[str, pd.DataFrame]
     cases: dict[str, pd.DataFrame]
     figures: dict[str, bytes]
+    findings: list[Finding]
+    standings: list[Standing]
+    cautions: list[str]
+    """What a reader should know before trusting any of its figures."""
+    run: str
+    """The name of the folder that is reported on."""
 
 
-def section_of(stored: Stored) -> Section:
+def section_of(stored: Stored, run: str = "") -> Section:
     try:
+        tables = {
+            table["caption"]: without_targets(pd.DataFrame(table["rows"], columns=table["columns"]))
+            for table in stored.record.get("tables", [])
+        }
+        is_cpu = stored.record.get("device", {}).get("kind") == "CPU"
         return Section(
             stored,
             _setting(stored.record, stored.claims) if stored.record else "",
             readable_claims(stored.claims),
-            {
-                table["caption"]: pd.DataFrame(table["rows"], columns=table["columns"])
-                for table in stored.record.get("tables", [])
-            },
+            tables,
             {
                 str(case): readable(rows)
                 for case, rows in stored.results.groupby("case", sort=False)
@@ -39,6 +49,10 @@ def section_of(stored: Stored) -> Section:
                 figure["caption"]: _figure(stored, figure["file"])
                 for figure in stored.record.get("figures", [])
             },
+            findings_of(stored),
+            standings_of(stored.name, tables, is_cpu),
+            _cautions(stored.record) if stored.record else [],
+            run or stored.name,
         )
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise FolderError(f"{stored.path} is damaged: {type(error).__name__}: {error}") from None
@@ -62,8 +76,13 @@ def _setting(record: dict[str, Any], claims: pd.DataFrame) -> str:
     parts += [f"{record['parameters']['size']} size", f"seed {record['seed']}"]
     if clocks := record["clocks"]:
         parts.append(" to ".join(map(str, dict.fromkeys(clocks["core_mhz"]))) + " MHz")
-        if clocks["throttle"]:
-            parts.append(f"throttled by {', '.join(clocks['throttle'])}")
+    return "; ".join([*parts, *_cautions(record), record["started"][:10]])
+
+
+def _cautions(record: dict[str, Any]) -> list[str]:
+    parts = []
+    if record["clocks"] and (reasons := record["clocks"]["throttle"]):
+        parts.append(f"throttled by {', '.join(reasons)}")
     if others := record.get("other_processes"):
         parts.append(f"shared with {others} other process{'es' * (others > 1)}")
-    return "; ".join([*parts, record["started"][:10]])
+    return parts

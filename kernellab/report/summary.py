@@ -1,30 +1,108 @@
-"""summary.md: the tables, ready to paste into a pull request."""
+"""summary.md: a run's answer, ready to paste into a pull request."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
 from kernellab.report.diff import Diff
+from kernellab.report.findings import Finding, Trial
+from kernellab.report.overview import Overview
 from kernellab.report.sections import Section
+from kernellab.results.estimates import DEVICE
 
+_MOST_BYTES = 60_000  # GitHub takes 65,536 characters, and the author has something to say too.
 _MARKUP = re.compile(r"([\\`*_\[\]<>|&~$#@!])")
 
 
 def render_summary(sections: list[Section]) -> str:
-    blocks = ["# kernellab"]
-    for section in sections:
-        blocks += [f"## {_text(section.stored.name)}", _text(section.setting)]
-        blocks += [f"**Fault:** {_text(fault)}" for fault in section.stored.faults]
-        if len(section.claims):
-            blocks.append(_table(section.claims))
-        for caption, table in section.tables.items():
-            blocks += [_text(caption), _table(table)]
-        if section.cases:
-            blocks.append("<details><summary>Every measurement</summary>")
-            for case, table in section.cases.items():
-                blocks += [f"### {_text(case)}", _table(table)]
-            blocks.append("</details>")
+    """The answer, then as much of the evidence as a pull request has room for."""
+    run = Overview(sections)
+    answer = [*_heading(run), *_claims(run), *_peers(run)]
+    has_answer = bool(run.claims or run.standings)
+    evidence = [block for each in run.sections for block in _evidence(each, has_answer)]
+    if has_answer and len(run.sections) > 1:
+        evidence = _folded("The evidence", evidence)
+    whole = _joined([*answer, *evidence])
+    if len(whole.encode()) <= _MOST_BYTES:
+        return whole
+    kept = _joined(answer) if has_answer else whole
+    if len(kept.encode()) > _MOST_BYTES:
+        kept = kept.encode()[:_MOST_BYTES].rpartition(b"\n")[0].decode() + "\n\n(Cut short.)\n"
+    return f"{kept}\nEvery comparison and measurement is in [index.html](index.html).\n"
+
+
+def _heading(run: Overview) -> Iterator[str]:
+    yield f"# kernellab: {_text(run.name)}"
+    yield _text("; ".join(filter(None, [run.device, run.setting, *run.cautions])))
+    yield from (f"**Fault:** {_text(fault)}" for fault in run.faults)
+
+
+def _claims(run: Overview) -> Iterator[str]:
+    for title, findings in (("Claims", run.claims), ("kernellab's own claims", run.further_claims)):
+        if findings:
+            lines = [_claim_line(run, finding) for finding in findings]
+            table = pd.DataFrame(lines)
+            yield from (f"## {title}", _table(table.loc[:, (table != "").any()]))
+    if run.explained:
+        yield "## Where a claim does not hold, and why"
+    for finding in run.explained:
+        yield f"**{_text(finding.experiment)}: {_text(finding.claim)}**"
+        yield "\n".join(f"- {_text(_setback(trial))}" for trial in finding.setbacks)
+
+
+def _setback(trial: Trial) -> str:
+    figures = "{verdict} in {case} ({compared}; {metric} {values})".format_map(trial.shown)
+    return f"{figures}. {trial.cause}"
+
+
+def _claim_line(run: Overview, finding: Finding) -> dict[str, str]:
+    published = (
+        f"{trial.row['published']:.2f}× → {trial.row['ratio']:.2f}×"
+        + f" in {trial.row['metric']}" * (trial.row["metric"] != DEVICE)
+        for each, trial in run.published
+        if each is finding
+    )
+    return {
+        "experiment": finding.experiment,
+        "claim": finding.claim,
+        "verdict": finding.verdict + (f" ({finding.tally})" if finding.tally else ""),
+        "here": finding.span,
+        "published → here": ", ".join(published),
+        "notes": "; ".join(filter(None, [run.elsewhere(finding), finding.notes])),
+    }
+
+
+def _peers(run: Overview) -> Iterator[str]:
+    lines = [
+        {
+            "kernel": f"{each.experiment}: {each.title}",
+            "cases": each.tally,
+            "best win": "; ".join(map(str, each.having("faster")[-1:])),
+            "every loss": "; ".join(map(str, each.having("slower"))),
+        }
+        for each in run.standings
+    ]
+    if lines:
+        yield "## Against the best peer"
+        yield from ("A ratio is the best peer's time over ours.", _table(pd.DataFrame(lines)))
+
+
+def _evidence(section: Section, fold_cases: bool) -> Iterator[str]:
+    yield from (f"## {_text(section.stored.name)}", _text(section.setting))
+    if len(section.claims):
+        yield _table(section.claims)
+    for caption, table in section.tables.items():
+        yield from (_text(caption), _table(table))
+    cases = [f"### {_text(case)}\n\n{_table(table)}" for case, table in section.cases.items()]
+    yield from _folded("Every measurement", cases) if cases and fold_cases else cases
+
+
+def _folded(title: str, blocks: list[str]) -> list[str]:
+    return [f"<details><summary>{title}</summary>", *blocks, "</details>"]
+
+
+def _joined(blocks: Iterable[str]) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

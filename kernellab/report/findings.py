@@ -1,0 +1,94 @@
+"""Each claim with one verdict over all of its comparisons."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from kernellab.report.causes import Causes
+from kernellab.results.claims import NOT_MEASURABLE, VERDICTS, readable_claims
+from kernellab.results.estimates import CALL, DEVICE
+from kernellab.results.folder import Stored, StoredRow
+
+_HOLDS, _REVERSED, _NO_EFFECT, _INCONCLUSIVE = VERDICTS.values()
+_OWN_SOURCE = "kernellab"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One row of claims.csv."""
+
+    row: StoredRow
+    shown: StoredRow
+    """Its columns as `readable_claims` words them."""
+    device: str
+    cause: str
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    experiment: str
+    claim: str
+    trials: list[Trial]
+
+    @property
+    def is_ours(self) -> bool:
+        """Made by kernellab, and not published elsewhere."""
+        return all(trial.row["source"] == _OWN_SOURCE for trial in self.trials)
+
+    @property
+    def verdict(self) -> str:
+        seen = {trial.row["verdict"] for trial in self.trials}
+        if _HOLDS in seen:
+            return (
+                "mixed" if _REVERSED in seen else "partly holds" if _NO_EFFECT in seen else _HOLDS
+            )
+        return next(
+            (v for v in (_REVERSED, _NO_EFFECT, _INCONCLUSIVE) if v in seen), NOT_MEASURABLE
+        )
+
+    @property
+    def tally(self) -> str:
+        """Empty where the comparisons agree."""
+        counts = Counter(trial.row["verdict"] for trial in self.trials)
+        words = {each: each for each in VERDICTS.values()} | {NOT_MEASURABLE: "not measurable"}
+        words[_HOLDS] = "holds" if counts[_HOLDS] == 1 else "hold"
+        parts = [f"{counts[verdict]} {word}" for verdict, word in words.items() if counts[verdict]]
+        return ", ".join(parts) if len(parts) > 1 else ""
+
+    @property
+    def span(self) -> str:
+        """The least and greatest ratio: of times, if there are any."""
+        rows = [trial.row for trial in self.trials if 0 < trial.row["ratio"] < math.inf]
+        rows = [row for row in rows if row["metric"] in (DEVICE, CALL)] or rows
+        ratios = sorted(row["ratio"] for row in rows)
+        return " to ".join(dict.fromkeys(f"{ratio:.2f}×" for ratio in ratios[:1] + ratios[-1:]))
+
+    @property
+    def devices(self) -> list[str]:
+        return [*dict.fromkeys(trial.device for trial in self.trials)]
+
+    @property
+    def notes(self) -> str:
+        """What the variants' rows say against the verdict, such as that one was not checked."""
+        judged = (trial.row for trial in self.trials if trial.row["ratio"] >= 0)
+        notes = dict.fromkeys(note for row in judged for note in row["reason"].split("; "))
+        return "; ".join(n for n in notes if n and not n.startswith("interval corrected"))
+
+    @property
+    def setbacks(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.cause]
+
+
+def findings_of(stored: Stored) -> list[Finding]:
+    causes, trials = Causes(stored), dict[str, list[Trial]]()
+    shown = readable_claims(stored.claims).to_dict("records")
+    for row, text in zip(stored.claims.to_dict("records"), shown, strict=True):
+        trial = Trial(row, text, device_of(stored, row["case"]), causes.of(row))
+        trials.setdefault(row["claim"], []).append(trial)
+    return [Finding(stored.name, claim, each) for claim, each in trials.items()]
+
+
+def device_of(stored: Stored, case: str | None = None) -> str:
+    """The device and runtime that a case ran on, or else the experiment's own."""
+    device, elsewhere = stored.record["device"], dict(stored.record.get("cases_elsewhere", {}))
+    return str(elsewhere.get(case) or f"{device['name']} ({device['runtime']})")

@@ -1,0 +1,63 @@
+"""A run's answer, with which the page and the summary open."""
+
+import math
+from collections import Counter
+
+from kernellab.report.findings import Finding, Trial, device_of
+from kernellab.report.sections import Section
+
+
+class Overview:
+    def __init__(self, sections: list[Section]) -> None:
+        # An experiment that only checks kernellab itself, as calibration does, comes last.
+        self.sections = sorted(sections, key=_is_about_kernellab)
+        self.name = sections[0].run
+        findings = [finding for section in self.sections for finding in section.findings]
+        self.claims = [each for each in findings if not each.is_ours] or findings
+        """The published ones, if there are any."""
+        self.further_claims = [each for each in findings if each not in self.claims]
+        self.explained = [each for each in self.claims + self.further_claims if each.setbacks]
+        self.standings = [each for section in self.sections for each in section.standings]
+        self.faults = [
+            f"{section.stored.name}: {fault}"
+            for section in self.sections
+            for fault in section.stored.faults
+        ]
+        self._finished = [section.stored for section in self.sections if section.stored.record]
+        self.device = ", ".join(dict.fromkeys(map(device_of, self._finished)))
+        sizes = (str(stored.record["parameters"]["size"]) for stored in self._finished)
+        self.size = " and ".join(dict.fromkeys(sizes))
+
+    @property
+    def setting(self) -> str:
+        if not self._finished:
+            return "no experiment finished"
+        date = min(stored.record["started"][:10] for stored in self._finished)
+        return f"{self.size} size; {date}"
+
+    @property
+    def cautions(self) -> list[str]:
+        return [f"{s.stored.name}: {'; '.join(s.cautions)}" for s in self.sections if s.cautions]
+
+    @property
+    def tally(self) -> str:
+        counts = Counter(finding.verdict for finding in self.claims)
+        return ", ".join(f"{verdict}: {count}" for verdict, count in counts.most_common())
+
+    @property
+    def published(self) -> list[tuple[Finding, Trial]]:
+        """The comparisons that have both a published ratio and one measured here."""
+        return [
+            (finding, trial)
+            for finding in self.claims + self.further_claims
+            for trial in finding.trials
+            if trial.row["ratio"] >= 0 and 0 < trial.row["published"] < math.inf
+        ]
+
+    def elsewhere(self, finding: Finding) -> str:
+        """Where a claim was measured, unless that is the run's one device."""
+        return "" if finding.devices == [self.device] else f"on {', '.join(finding.devices)}"
+
+
+def _is_about_kernellab(section: Section) -> bool:
+    return bool(section.findings) and all(finding.is_ours for finding in section.findings)

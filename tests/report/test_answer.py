@@ -1,0 +1,164 @@
+"""What the page and the summary conclude from stored rows."""
+
+import html
+import math
+import re
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from kernellab.report.axis import Axis
+from kernellab.report.causes import NO_CAUSE
+from kernellab.report.devices_page import render_devices
+from kernellab.report.findings import findings_of
+from kernellab.report.overview import Overview
+from kernellab.report.peers import standings_of, without_targets
+from kernellab.report.render import render
+from kernellab.report.sections import section_of
+from kernellab.report.summary import render_summary
+from kernellab.results.claims import NOT_MEASURABLE
+from kernellab.results.folder import CLAIM_COLUMNS, RESULT_COLUMNS, Stored
+from tests.report.test_reference import REFERENCE
+
+RECORD = {
+    "device": {"name": "A GPU", "runtime": "CUDA", "driver": "1", "kind": "GPU"},
+    "parameters": {"size": "quick"},
+    "seed": 0,
+    "clocks": None,
+    "started": "2026-01-01",
+}
+ROW = {"case": "c", "status": "ok", "metric": "device time", "ceiling": "copy", "share": 0.5}
+ROW |= {"median_us": 10, "low_us": 9, "high_us": 11, "call_us": 15, "note": "", "reason": ""}
+ROW |= {"launches": 1, "registers": 32, "local_bytes": 0, "occupancy": 1}
+CLAIM = {"case": "c", "claim": "New wins", "source": "", "variant": "new", "over": "old"}
+CLAIM |= {"metric": "device time", "ratio": 1, "low": 1, "high": 1, "reason": ""}
+CLAIM |= {"value": 10, "over_value": 10, "unit": "µs"}
+
+
+def stored(claims, rows=({"variant": "old"}, {"variant": "new"})):
+    results = pd.DataFrame([ROW | row for row in rows], columns=RESULT_COLUMNS)
+    judged = pd.DataFrame([CLAIM | claim for claim in claims], columns=CLAIM_COLUMNS)
+    return Stored(Path("mine"), RECORD, {}, results, judged)
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    run = shutil.copytree(REFERENCE, tmp_path_factory.mktemp("reports") / "h100")
+    return run, Overview(render(run))
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "overall", "tally"),
+    [
+        (["holds", "holds"], "holds", ""),
+        (["inconclusive", "holds"], "holds", "1 holds, 1 inconclusive"),
+        (["holds", "no effect", "holds"], "partly holds", "2 hold, 1 no effect"),
+        (["reversed", "holds"], "mixed", "1 holds, 1 reversed"),
+        (["no effect", "reversed"], "reversed", "1 reversed, 1 no effect"),
+        (["inconclusive", NOT_MEASURABLE], "inconclusive", "1 inconclusive, 1 not measurable"),
+        ([NOT_MEASURABLE], NOT_MEASURABLE, ""),
+    ],
+)
+def test_one_verdict_for_a_claim(verdicts, overall, tally):
+    (finding,) = findings_of(stored([{"verdict": each} for each in verdicts]))
+    assert (finding.verdict, finding.tally) == (overall, tally)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "metric", "old", "new", "cause"),
+    [
+        (
+            "no effect",
+            "device time",
+            {"share": 0.95},
+            {"share": 0.96},
+            "95% to 96% of a plain copy",
+        ),
+        ("no effect", "device time", {}, {}, NO_CAUSE),
+        ("no effect", "device time", {"share": 3}, {"share": 3}, NO_CAUSE),
+        ("no effect", "registers", {"share": 1}, {"share": 1}, NO_CAUSE),
+        ("no effect", "call time", {"share": 1}, {"share": 1}, NO_CAUSE),
+        ("no effect", "call time", {"call_us": 90}, {"call_us": 90}, "The host sets the time"),
+        ("reversed", "device time", {}, {"local_bytes": 96}, "local memory 0 B → 96 B."),
+        ("reversed", "device time", {}, {"all_launches": 3}, "more kernels (launches 1 → 3)"),
+        ("reversed", "device time", {}, {"occupancy": 0.5, "registers": 64}, "50%, registers 32"),
+        ("reversed", "device time", {}, {"registers": 40}, f"{NO_CAUSE} What differs: registers"),
+        ("reversed", "device time", {"local_bytes": 96}, {}, NO_CAUSE),
+        ("reversed", "device time", {"local_bytes": math.nan}, {"local_bytes": 8}, NO_CAUSE),
+        ("reversed", "error", {}, {"local_bytes": 96}, NO_CAUSE),
+        ("reversed", "call time", {}, {"call_us": 90}, "The extra time is the host's"),
+    ],
+)
+def test_a_cause_is_only_what_was_measured(verdict, metric, old, new, cause):
+    rows = [old | {"variant": "old"}, new | {"variant": "new"}]
+    (finding,) = findings_of(stored([{"verdict": verdict, "metric": metric}], rows))
+    (trial,) = finding.setbacks
+    assert cause in trial.cause and (NO_CAUSE in trial.cause) == (NO_CAUSE in cause)
+
+
+def test_a_doubt_stands_beside_the_verdict():
+    doubt = "new: did not follow its input"
+    section = section_of(stored([{"verdict": "holds", "reason": doubt}]))
+    assert f"| New wins | holds | 1.00× | {doubt} |" in render_summary([section])
+
+
+def test_every_setback_of_the_reference_is_explained(reference):
+    run, overview = reference
+    rows = pd.read_csv(run / "claims.csv").query("verdict in ('reversed', 'no effect')")
+    causes = {(f.claim, t.row["case"]): t.cause for f in overview.explained for t in f.setbacks}
+    assert causes.keys() == set(zip(rows["claim"], rows["case"], strict=True))
+    assert "B transposed" in causes["2. Narrower types are faster", "types"]
+    page = html.unescape((run / "index.html").read_text("utf-8"))
+    why = page[page.index('id="why"') : page.index('id="peers"')]
+    assert all(cause in why for cause in causes.values())
+
+
+@pytest.mark.parametrize("file", ["index.html", "summary.md"])
+def test_the_reference_shows_its_losses_and_no_targets(reference, file):
+    text = (reference[0] / file).read_text("utf-8")
+    assert "3×3 128→128 float32 (0.69× against cuDNN)" in text
+    assert not re.search(r"\b(floor|goal|met|missed)\b", re.sub(r'src="[^"]*"', "", text))
+    assert text.index("The changes together") < text.index("A planted slowdown")
+    assert text == (REFERENCE / file).read_text("utf-8"), "run `kernellab report reports/h100`"
+
+
+def test_a_users_own_goal_column_stays():
+    table = pd.DataFrame({"case": ["a"], "goal": ["2"], "floor (m)": ["3"]})
+    assert without_targets(table).equals(table)
+
+
+def test_races_are_judged_by_the_devices_band():
+    ratios = ["0.970× (0.965 to 0.975)", "1.030× (1.025 to 1.035), by call", ""]
+    ratios.append("9.000× (0.000 to inf)")
+    table = pd.DataFrame({"case": [*"abcd"], "ratio": ratios, "best peer": "x, y, 1,000 µs"})
+    (gpu,), (cpu,) = (standings_of("e", {"t": table}, is_cpu) for is_cpu in (False, True))
+    assert gpu.tally == "0 faster, 1 slower, 1 level, 1 unclear, 1 not compared"
+    assert cpu.tally == "0 faster, 0 slower, 2 level, 1 unclear, 1 not compared"
+    assert str(gpu.races[0]) == "a (0.97× against x, y)"
+
+
+def test_the_axis_takes_any_ratio():
+    axis = Axis([0.7, 300, 0, math.inf, math.nan])
+    assert axis.ticks[0] < 1 and 1 in axis.ticks
+    places = [float(axis.at(ratio)[:-1]) for ratio in (0, 0.7, 1, 300, math.inf)]
+    assert places == sorted(set(places)) and places[0] >= 0 and places[-1] <= 100
+
+
+def test_a_summary_fits_in_a_pull_request(reference):
+    assert (reference[0] / "summary.md").stat().st_size < 10_000
+    rows = [{"variant": f"kernel {number} ×"} for number in range(3000)]
+    few, many = (render_summary([section_of(stored([], part))]) for part in (rows[:3], rows))
+    assert "kernel 2 ×" in few and "<details>" not in few and "index.html" not in few
+    assert len(many.encode()) < 65_536 and "kernel 2 ×" in many
+    assert "Cut short" in many and "index.html" in many
+
+
+def test_runs_of_one_name_and_of_two_sizes_are_told_apart(reference, tmp_path):
+    quick = [section_of(stored([{"verdict": "holds"}]))]
+    runs = {tmp_path / "mon/run": reference[1].sections, tmp_path / "tue/run": quick}
+    render_devices(runs, tmp_path / "both.html")
+    page = (tmp_path / "both.html").read_text("utf-8")
+    assert all(f'<a href="{day}/run/index.html">{day}/run</a>' in page for day in ("mon", "tue"))
+    assert "differ in size (full, quick)" in page

@@ -1,0 +1,94 @@
+"""The pages as a browser shows them, on a desktop and on a phone."""
+
+import json
+import shutil
+
+import pytest
+
+from kernellab.report.devices_page import render_devices
+from kernellab.report.render import render
+from tests.report.browser import measure, needs_chromium
+from tests.report.test_reference import REFERENCE
+
+pytestmark = needs_chromium
+DESKTOP, PHONE = (1280, 800), (390, 844)
+SCREENS = pytest.mark.parametrize("screen", [DESKTOP, PHONE], ids=["desktop", "phone"])
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """Two runs of one name, the second marked as quick, and their page of claims by devices."""
+    home = tmp_path_factory.mktemp("pages")
+    runs = [shutil.copytree(REFERENCE, home / day / "run") for day in ("mon", "tue")]
+    for path in runs[1].glob("*/experiment.json"):
+        record = json.loads(path.read_bytes())
+        record["parameters"]["size"] = "quick"
+        path.write_text(json.dumps(record))
+    render_devices({run: render(run) for run in runs}, home / "both.html")
+    return home
+
+
+def test_the_first_screen_has_the_answer(home):
+    script = """return {
+      text: shown("h1, h1 + p, .answer .claim > summary").map((each) => each.innerText),
+      bottoms: shown(".answer .claim, #published").map((each) => box(each).bottom),
+      height: page.documentElement.scrollHeight}"""
+    found = measure(home / "mon/run/index.html", script, *DESKTOP)
+    device, run, *claims = found["text"]
+    assert device.startswith("NVIDIA H100") and run.startswith("Run run; full size")
+    assert len(claims) == 20 and claims[0].startswith("The changes together are faster")
+    assert len(found["bottoms"]) == 21 and max(found["bottoms"]) <= DESKTOP[1]
+    assert found["height"] < 5 * DESKTOP[1]
+
+
+@SCREENS
+@pytest.mark.parametrize("page", ["mon/run/index.html", "both.html"])
+def test_nothing_is_tiny_or_off_the_screen(home, page, screen):
+    script = """all("details").forEach((each) => { each.open = true; });
+    return {
+      width: page.documentElement.scrollWidth,
+      font: Math.min(...shown("body *").map((each) => parseFloat(style(each).fontSize))),
+      shrunk: all("img").filter((each) => box(each).width < each.naturalWidth - 1).length,
+      edge: Math.max(...shown(".chart *, .verdict, [data-label='best peer']")
+        .map((each) => box(each).right))}"""
+    found = measure(home / page, script, *screen)
+    assert found["width"] <= screen[0] and found["edge"] <= screen[0]
+    assert found["font"] >= 12 and found["shrunk"] == 0
+
+
+@SCREENS
+def test_a_loss_is_drawn_left_of_one_and_a_win_right(home, screen):
+    script = """const one = box(page.querySelector("#peers .one")).left;
+    const sides = (kind) => shown(`#peers .${kind} circle`).map((dot) => box(dot).left + 2.8 - one);
+    return [sides("slower"), sides("faster")]"""
+    losses, wins = measure(home / "mon/run/index.html", script, *screen)
+    assert len(losses) == 10 and max(losses) < 0 < min(wins)
+
+
+def luminance(colour):
+    parts = [int(part) / 255 for part in colour[4:-1].split(",")]
+    linear = [p / 12.92 if p <= 0.04045 else ((p + 0.055) / 1.055) ** 2.4 for p in parts]
+    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
+
+
+@pytest.mark.parametrize("dark", [False, True])
+def test_text_stands_out_in_both_modes(home, dark):
+    script = """const paper = (each) => style(each).backgroundColor.startsWith("rgba")
+      ? paper(each.parentElement) : style(each).backgroundColor;
+    return [page.body, ...shown("body *")].map((each) => [style(each).color, paper(each)])"""
+    pairs = measure(home / "mon/run/index.html", script, *DESKTOP, dark=dark)
+    assert (luminance(pairs[0][1]) < 0.1) == dark
+    for pair in set(map(tuple, pairs)):
+        darker, lighter = sorted(map(luminance, pair))
+        assert (lighter + 0.05) / (darker + 0.05) >= 4.5, pair
+
+
+def test_on_a_phone_each_verdict_has_its_runs_name_and_link(home):
+    script = """return shown("td").map((cell) => [cell.innerText,
+      [...cell.querySelectorAll("a")].find((a) => a.checkVisibility()).getAttribute("href")])"""
+    cells = measure(home / "both.html", script, *PHONE)
+    assert len(cells) == 50
+    for number, (text, link) in enumerate(cells):
+        name, size = [("mon/run", "full"), ("tue/run", "quick")][number % 2]
+        assert text.startswith(f"{name} {size} size") and link == f"{name}/index.html"
+    assert sum("OpenCL" in text for text, _ in cells) == 6

@@ -89,7 +89,8 @@ def _is_same_work(one: StoredRow, other: StoredRow) -> bool:
 def _common_limit(claim: StoredRow, new: StoredRow, old: StoredRow) -> Iterator[str]:
     if any(row.get("metric") != claim["metric"] for row in (new, old)):
         if all(row.get("median_us", math.inf) < row.get("call_us", 0) / 2 for row in (new, old)):
-            yield f"The host sets the time: the device works for only {_device_times(new, old)}."
+            times = " and ".join(digits(row["median_us"]) for row in (old, new))
+            yield f"The host sets the time: the device works for only {times} µs."
         return
     least, most = _AT_THE_CEILING
     shares = sorted(row.get("share", 0) for row in (new, old))
@@ -108,9 +109,9 @@ def _costs(claim: StoredRow, new: StoredRow, old: StoredRow) -> Iterator[str]:
         yield f"{name} {ON_HOST}."
     if rises("launches"):
         yield f"{name} launches more kernels ({_change('launches', new, old)})."
-    are_gated = new.get("metric") == old.get("metric") == DEVICE
-    if claim["metric"] == CALL and are_gated and not rises("median_us"):
-        yield f"The extra time is the host's: the device works for {_device_times(new, old)}."
+    if claim["metric"] == CALL and new.get("metric") == DEVICE and not rises("median_us"):
+        device_us = digits(new["median_us"])
+        yield f"The extra time is the host's: in {name} the device works for only {device_us} µs."
         return
     if rises("local_bytes"):
         yield f"{name} has more spills or arrays in {_change('local_bytes', new, old)}."
@@ -118,10 +119,6 @@ def _costs(claim: StoredRow, new: StoredRow, old: StoredRow) -> Iterator[str]:
         keys = ["occupancy", *filter(rises, ("registers", "shared_bytes"))]
         changes = ", ".join(_change(key, new, old) for key in keys)
         yield f"{name} keeps fewer threads resident ({changes})."
-
-
-def _device_times(new: StoredRow, old: StoredRow) -> str:
-    return f"{digits(old['median_us'])} → {digits(new['median_us'])} µs"
 
 
 def _change(key: str, new: StoredRow, old: StoredRow) -> str:

@@ -89,6 +89,8 @@ def test_one_verdict_for_a_claim(verdicts, overall, tally):
         ("reversed", "device time", {"local_bytes": math.nan}, {"local_bytes": 8}, NO_CAUSE),
         ("reversed", "error", {}, {"local_bytes": 96}, NO_CAUSE),
         ("reversed", "call time", {}, {"call_us": 90}, "The extra time is the host's"),
+        ("reversed", "call time", {"metric": "call time"}, {"median_us": 4}, "only 4.000 µs"),
+        ("reversed", "call time", {}, {"median_us": 80, "call_us": 90}, NO_CAUSE),
     ],
 )
 def test_a_cause_is_only_what_was_measured(verdict, metric, old, new, cause):

@@ -1,7 +1,7 @@
 """`Experiment`: what a notebook or script measures and shows through. A `Recorder` saves it."""
 
 import html
-import os
+import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,18 +11,21 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from kernellab._files import SIZES, bundled
+from kernellab._files import SIZES
 from kernellab.devices import discovery
 from kernellab.devices.sensors import processes_on
 from kernellab.devices.source import users_files
 from kernellab.experiment.case_file import read_cases
+from kernellab.experiment.cells import Cells, running_shell
+from kernellab.experiment.destination import Destination
 from kernellab.experiment.display import Shown, excerpt, shown_table
+from kernellab.experiment.published import Published
 from kernellab.experiment.schemas import OWN, SCHEMAS, why_too_large
 from kernellab.experiment.standings import best_peer, details, standings
 from kernellab.kernels.peer_libraries import unavailable
 from kernellab.kernels.shapes import shapes_of
 from kernellab.measure.compare import compare
-from kernellab.results import folder, plots, provenance
+from kernellab.results import plots, provenance
 from kernellab.results.claims import (
     VERDICTS,
     judge_accuracy,
@@ -34,9 +37,10 @@ from kernellab.results.comparison import Comparison
 from kernellab.results.data import bundled_cases, chosen, read_data
 from kernellab.results.estimates import DEVICE
 from kernellab.results.ratio_plots import plot_claims, plot_standings
-from kernellab.results.recorder import RUNNERS_FOLDER, DeviceFacts, Recorder, slug
+from kernellab.results.recorder import DeviceFacts, Recorder
 
 _BUDGET_SECONDS = 0.25
+_CLAIMS_CAPTION = "The claims about time: how many times faster the claimed winner is."
 
 
 class Experiment:
@@ -59,13 +63,18 @@ class Experiment:
             raise ValueError(f"size must be 'quick' or 'full', not {size!r}")
         self.device = discovery.device(device)
         self._name, self._size, self._seed = name, size, seed
-        self._out = Path(str(out)).expanduser().resolve() if out else None
-        if self._out and (self._out / folder.EXPERIMENT_FILE).exists():
-            raise FileExistsError(f"{self._out} holds results, and none are overwritten")
+        self._destination = Destination(name, out)
         self._schema = SCHEMAS.get(name, OWN)
         self._given = read_cases(Path(case_file).expanduser(), self._schema) if case_file else None
         facts = DeviceFacts.of(self.device)
         self._recorder = Recorder(name, facts, source=source, size=size, seed=seed)
+        shell = None if self._destination.is_runners else running_shell()
+        self._is_by_hand = shell is not None
+        self._cells = Cells(self._recorder, shell)
+        self._bundled: dict[str, SimpleNamespace] = {}
+        self._peer_cases: dict[str, SimpleNamespace] = {}
+        self._cases_then: dict[str, dict[str, dict[str, Any]]] = {}
+        """For each comparison, the columns of every case at the time."""
 
     def __repr__(self) -> str:
         return f"{self._name}, {self._size} size, on {self._recorder.device.label}"
@@ -73,13 +82,21 @@ class Experiment:
     def cases(self, use: str, only: Sequence[str] | str = ()) -> dict[str, SimpleNamespace]:
         """This size's rows of data/<name>_cases.csv, by name. The columns are text attributes.
 
+        A case is one object in all of its uses, so a change to it holds in each.
         A case file replaces those whose use is "peers".
         """
         if use != "peers":
-            return chosen(bundled_cases(self._name, self._size, use), only)
-        return self._fitting(
-            chosen(self._given or bundled_cases(self._name, self._size, use), only)
-        )
+            return chosen(self._bundled_for(use), only)
+        self._peer_cases = self._fitting(chosen(self._given or self._bundled_for(use), only))
+        return self._peer_cases
+
+    def _bundled_for(self, use: str) -> dict[str, SimpleNamespace]:
+        rows = bundled_cases(self._name, self._size, use)
+        return {name: self._bundled.setdefault(name, row) for name, row in rows.items()}
+
+    def _cases_now(self) -> dict[str, dict[str, Any]]:
+        cases = (self._given or {}) | self._bundled
+        return {name: dict(vars(case)) for name, case in cases.items()}
 
     def shapes(self, defaults: Sequence[int | Sequence[int]]) -> dict[str, tuple[int, ...]]:
         """By name: the case file's shapes if there is one, else these, but for any too large."""
@@ -107,13 +124,19 @@ class Experiment:
 
     def compare(self, case: str, *args: Any, **options: Any) -> Comparison:
         """`kl.compare` on this device, recorded under the case's name."""
-        print(f"measuring {case}", flush=True)
         defaults: dict[str, Any] = {
             "device": self.device,
             "seed": self._seed,
             "budget": _BUDGET_SECONDS,
         }
-        result = self._recorder.cases[case] = compare(*args, **defaults | options)
+        self._cells.record("case", case)
+        try:
+            print(f"measuring {case}", flush=True)
+            result = self._recorder.cases[case] = compare(*args, **defaults | options)
+        except KeyboardInterrupt:
+            self._cells.interrupted(case)
+            raise
+        self._cases_then[case] = self._cases_now()
         others = processes_on(self.device.info.pci_address) - 1
         self._recorder.other_processes = max(self._recorder.other_processes, others)
         return result
@@ -141,19 +164,29 @@ class Experiment:
         """Judge the claim that `variant` needs less of the metric than `over`.
 
         `published` names the figures for `over` and `variant` in data/<name>_published.csv.
+        They are shown only if the result is of the case that they were published for.
         `among` is how many variants this one was picked from. Gives the finding
         for every pair and case under this text so far.
         """
         columns: dict[str, Any] = {} if source is None else {"source": source}
-        if published:
-            figures = {row["figure"]: row for row in read_data(f"{self._name}_published")}
-            before, after = (figures[figure] for figure in published)
-            note = f"{before['value']} → {after['value']} {after['unit']}, {after['device']}"
-            columns["published"] = float(before["value"]) / float(after["value"])
-            columns["published_note"] = note
-        judge = partial(judge_claim, variant=variant, over=over, metric=metric, among=among)
-        self._recorder.add_claim(text, result, (variant, over), judge, **columns)
+        figures = Published(self._name, published, self._size) if published else None
+        judge = partial(
+            self._judged, variant=variant, over=over, metric=metric, among=among, figures=figures
+        )
+        key = self._recorder.add_claim(text, result, (variant, over), judge, **columns)
+        # A claim follows its case when that is measured again; the pick of a best variant cannot.
+        self._cells.record("claim", key, self._names_of([result] if among > 1 else []))
         return self._finding(text)
+
+    def _judged(
+        self, result: Comparison, figures: Published | None, **claim: Any
+    ) -> dict[str, Any]:
+        columns = judge_claim(result, **claim)
+        given = {result.row(claim[side]).operands for side in ("variant", "over")}
+        if figures and len(given) == 1:
+            cases = self._cases_then.get(self._recorder.case_of(result), {})
+            columns |= figures.beside(given.pop(), cases)
+        return columns
 
     def claim_accuracy(
         self, text: str, result: Comparison, errors: Mapping[str, float], *, bound: float
@@ -161,13 +194,14 @@ class Experiment:
         """Judge the claim that each of these variants' relative errors is within the bound."""
         for variant, error in errors.items():
             judge = partial(judge_accuracy, variant=variant, error=error, bound=bound)
-            self._recorder.add_claim(text, result, (variant,), judge)
+            key = self._recorder.add_claim(text, result, (variant,), judge)
+            self._cells.record("claim", key, self._names_of([result]))
         return self._finding(text)
 
     def claim_exactness(self, text: str, result: Comparison, variant: str) -> Shown:
         """Judge the claim that `variant` gives the reference's very values."""
         judge = partial(judge_exactness, variant=variant)
-        self._recorder.add_claim(text, result, (variant,), judge)
+        self._cells.record("claim", self._recorder.add_claim(text, result, (variant,), judge))
         return self._finding(text)
 
     def _finding(self, text: str) -> Shown:
@@ -175,16 +209,25 @@ class Experiment:
 
     def figure(self, caption: str, figure: Figure) -> Shown:
         """Put a figure in the report."""
+        self._cells.record("figure", caption, None)
+        return self._drawn(caption, figure)
+
+    def _figure_of(self, results: Iterable[Comparison], caption: str, figure: Figure) -> Shown:
+        self._cells.record("figure", caption, self._names_of(results))
+        return self._drawn(caption, figure)
+
+    def _drawn(self, caption: str, figure: Figure) -> Shown:
         svg = self._recorder.figures[caption] = plots.as_svg(figure)
         return Shown(caption, f"{plots.inline_image(svg, caption)}<p>{html.escape(caption)}</p>")
 
     def plot(self, caption: str, results: Sequence[Comparison], metric: str | None = None) -> Shown:
         """Put the standard figure of these comparisons in the report."""
+        results = [each for each in results if each not in self._cells.abandoned]
         panels = {self._recorder.case_of(each): each for each in results if len(each.samples)}
         if not panels:
             why = "Not measurable on this device." if results else "No such case was run."
             return Shown(text := f"{caption} {why}", html.escape(text))
-        return self.figure(caption, plots.plot_times(panels, metric))
+        return self._figure_of(results, caption, plots.plot_times(panels, metric))
 
     def sweep(
         self,
@@ -207,17 +250,30 @@ class Experiment:
                 {"case": case, "refused or unavailable": len(others) - len(found)}
                 | {verdict: verdicts.count(verdict) for verdict in VERDICTS}
             )
-        shown = self.table(f"{setting}: how many differ from {default}", pd.DataFrame(lines))
+        caption = f"{setting}: how many differ from {default}"
+        shown = self._table_of(results, caption, pd.DataFrame(lines))
         if timed := {self._recorder.case_of(r): r for r in results if r.speedups(over=default)}:
-            shown += self.figure(
-                f"{setting}: each over {default}.", plots.plot_sweep(timed, default, setting)
-            )
+            figure = plots.plot_sweep(timed, default, setting)
+            shown += self._figure_of(results, f"{setting}: each over {default}.", figure)
         return shown + self._finding(text)
 
     def table(self, caption: str, table: pd.DataFrame) -> Shown:
         """Put a table in the report and the summary."""
+        return self._table_of(None, caption, table)
+
+    def _table_of(
+        self, results: Iterable[Comparison] | None, caption: str, table: pd.DataFrame
+    ) -> Shown:
+        self._cells.record("table", caption, None if results is None else self._names_of(results))
         self._recorder.tables[caption] = table
         return shown_table(table)
+
+    def _names_of(self, results: Iterable[Comparison]) -> list[str]:
+        wanted = set(map(id, results))
+        return [case for case, each in self._recorder.cases.items() if id(each) in wanted]
+
+    def _current(self, results: Mapping[str, Comparison]) -> dict[str, Comparison]:
+        return {case: each for case, each in results.items() if each not in self._cells.abandoned}
 
     def standings(
         self,
@@ -231,47 +287,53 @@ class Experiment:
         plot: bool = False,
     ) -> Shown:
         """Report how `ours` fares against the best of its peers, by default all the others."""
+        results = self._current(results)
         bests = {case: best_peer(result, ours, peers, metric) for case, result in results.items()}
-        shown = self.table(caption, standings(results, ours, bests, targets or {}))
+        table = standings(results, ours, bests, targets or {})
+        shown = self._table_of(results.values(), caption, table)
         if plot and (speedups := {case: best[1] for case, best in bests.items() if best}):
             devices = _devices_of(results[case] for case in speedups)
-            shown += self.figure(f"{caption}.", plot_standings(speedups, devices))
+            figure = plot_standings(speedups, devices)
+            shown += self._figure_of(results.values(), f"{caption}.", figure)
         return shown
 
     def details(self, caption: str, results: Mapping[str, Comparison]) -> Shown:
         """Report each variant's device, call and first-call time, and its inexact values."""
-        return self.table(caption, details(results))
+        return self._table_of(results.values(), caption, details(self._current(results)))
 
     def finish(self) -> Shown:
-        """Save everything, and give the verdicts."""
+        """Save everything, and give the verdicts. In a notebook, also a link to the report."""
         recorder = self._recorder
         claims = recorder.claims()
         shown = shown_table(readable_claims(claims))
+        recorder.figures.pop(_CLAIMS_CAPTION, None)
         if (claims["unit"] == "µs").any():
-            caption = "The claims about time: how many times faster the claimed winner is."
-            recorder.figures = {caption: b""} | recorder.figures
+            recorder.figures = {_CLAIMS_CAPTION: b""} | recorder.figures
             timed = map(recorder.cases.get, claims.loc[claims["unit"] == "µs", "case"])
             devices = _devices_of(each for each in timed if isinstance(each, Comparison))
-            shown += self.figure(caption, plot_claims(claims, devices))
-        self._out = self._out or _default_folder(self._name)
-        recorder.save(self._out, provenance.source_files(users_files()))
-        print(f"saved in {self._out}")
-        return shown
+            shown += self._drawn(_CLAIMS_CAPTION, plot_claims(claims, devices))
+        recorder.partial = self._gaps()
+        out = self._destination.vacant_folder()
+        recorder.save(out, provenance.source_files(users_files()))
+        for gap in recorder.partial:
+            print(f"partial: {gap}")
+        print(f"saved in {out}")
+        return self._destination.write_page(out) + shown if self._is_by_hand else shown
+
+    def _gaps(self) -> list[str]:
+        """Why what is recorded is not the whole experiment."""
+        gaps, recorded = self._cells.gaps(), self._recorder.cases
+        if not gaps and isinstance(sys.exc_info()[1], KeyboardInterrupt):  # From a `finally`.
+            gaps.append("it was interrupted")
+        if not self._is_by_hand:  # A program may leave cases out, or change them, on purpose.
+            return gaps
+        if absent := [name for name in self._peer_cases if not any(name in c for c in recorded)]:
+            gaps.append(f"these cases were not measured: {', '.join(map(repr, absent))}")
+        for name, now in self._cases_now().items():
+            if name in recorded and self._cases_then.get(name, {}).get(name, now) != now:
+                gaps.append(f"the case {name!r} was changed after it was measured")
+        return gaps
 
 
 def _devices_of(results: Iterable[Comparison]) -> str:
     return " and ".join(dict.fromkeys(result.conditions.device for result in results))
-
-
-def _default_folder(name: str) -> Path:
-    if not (runners := os.environ.get(RUNNERS_FOLDER)):
-        return folder.new_run_folder(_reports_folder()) / slug(name)
-    if Path(runners, folder.EXPERIMENT_FILE).exists():
-        raise FileExistsError(f"a script saves one experiment, so {name} needs a script of its own")
-    return Path(runners)
-
-
-def _reports_folder() -> Path:
-    # Jupyter starts a notebook in its own folder; reports/ is beside that one.
-    here = Path.cwd().resolve()
-    return (here.parent if here == bundled("notebooks") else here) / "reports"

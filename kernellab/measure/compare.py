@@ -31,6 +31,7 @@ from kernellab.measure.variant import Case, Variant, VariantWithCase, takes_out
 from kernellab.results import assertions
 from kernellab.results.comparison import CEILINGS, Comparison, Conditions, Row, Sample
 from kernellab.results.estimates import DEVICE, GPU_BAND, HOST_BAND, tick_of
+from kernellab.results.operands import Operand
 
 _MOST_MEMORY_HELD = 1 / 16
 """By the latest comparison's arguments, in case `assert_not_slower` needs more samples."""
@@ -108,6 +109,7 @@ def compare(
         band = HOST_BAND if place.info.is_cpu else GPU_BAND
 
     rows: dict[str, Row] = {}
+    given: dict[str, tuple[Operand, ...]] = {}
     entries: list[Entry] = []
     moved = int(nbytes or 0)
     if is_large_on_a_cpu(place, moved):
@@ -119,6 +121,7 @@ def compare(
         for name, variant in variants.items():
             case = variant.case if isinstance(variant, VariantWithCase) else shared
             checkers[case] = checkers.get(case) or Checker(place, case)
+            given[name] = _operands_of(case)
             try:
                 checked = checkers[case].check(_as_variant(variant))
             except Exception as error:
@@ -154,6 +157,7 @@ def compare(
             arithmetic = rate_name, flops / rate
 
     rows |= {entry.name: refused(entry.name, entry.error) for entry in entries if entry.error}
+    rows = {name: replace(row, operands=given.get(name, ())) for name, row in rows.items()}
     samples = [
         Sample(entry.name, metric, number, us)
         for entry in entries
@@ -193,6 +197,13 @@ def _again(
         "call_every": 1,
     }
     return compare(**arguments | changes)
+
+
+def _operands_of(case: Case) -> tuple[Operand, ...]:
+    return tuple(
+        Operand(str(array.dtype).removeprefix("torch."), tuple(map(int, array.shape)))
+        for _, array in arrays_in((case.args, case.kwargs), "")
+    )
 
 
 def _restore(entries: list[Entry]) -> None:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from kernellab.results import assertions
 from kernellab.results.estimates import CALL, DEVICE, Speedup, median_interval, speedup
+from kernellab.results.operands import Operand, operands_text
 from kernellab.results.tables import readable
 from kernellab.results.why import Launch, why
 
@@ -59,6 +60,7 @@ COLUMNS = [
     "stop",
     "note",
     "reason",
+    "operands",
 ]
 # Reading alone can beat a copy: by little on a GPU, by more on a CPU, where a write also reads.
 _IMPOSSIBLE_SHARE = {"GPU": 1.5, "CPU": 2.5}
@@ -85,6 +87,7 @@ class Row:
     launches: tuple[Launch, ...] = ()
     why_unseen: str = ""
     """Why other libraries' launches are missing."""
+    operands: tuple[Operand, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -205,7 +208,11 @@ class Comparison:
     def without_doubted(self) -> "Comparison":
         """A copy in which a variant with any doubt is wrong."""
         doubted = {n: self.doubts(n) for n, row in self.rows.items() if row.status == "ok"}
-        wrong = {n: Row(n, "wrong", "; ".join(each)) for n, each in doubted.items() if each}
+        wrong = {
+            name: Row(name, "wrong", "; ".join(each), operands=self.rows[name].operands)
+            for name, each in doubted.items()
+            if each
+        }
         samples = [Sample(*each) for each in self.samples.to_numpy() if each[0] not in wrong]
         clocks: Any = self.clocks.to_dict("records")
         return Comparison([*(self.rows | wrong).values()], samples, clocks, self.conditions)
@@ -278,6 +285,7 @@ class Comparison:
             "variant": row.variant,
             "status": row.status,
             "reason": "" if row.status == "ok" else row.reason,
+            "operands": operands_text(row.operands),
         }
         if row.status != "ok":
             return record | {"note": ""}

@@ -21,6 +21,8 @@ EXPERIMENT_FILE = "experiment.json"
 """Written last by a notebook that reaches its end."""
 EXECUTION_FILE = "execution.json"
 """Written by the runner, however the notebook ends."""
+RECORDED = (EXPERIMENT_FILE, "results.csv", "claims.csv", "samples.csv", "clocks.csv", "figures")
+"""What a recorder saves."""
 NOTEBOOK_FILE, NOTEBOOK_PAGE = "notebook.ipynb", "notebook.html"
 RESULT_COLUMNS = ["experiment", "case", *comparison.COLUMNS]
 CLAIM_COLUMNS = ["experiment", *claims.COLUMNS]
@@ -33,6 +35,7 @@ _TEXT_COLUMNS = frozenset(
         "metric",
         "ceiling",
         "arrays",
+        "operands",
         "kernels",
         "cache",
         "stop",
@@ -47,7 +50,7 @@ _TEXT_COLUMNS = frozenset(
         "throttle",
     ]
 )
-_OPTIONAL = ("all_launches", "arrays", "inexact", "yardsticks", "yardsticks_low", "yardsticks_high")
+_OPTIONAL = ("all_launches", "arrays", "inexact", "operands", *comparison.YARDSTICK_COLUMNS)
 """Not every run of format 1 has these columns."""
 _MAPPINGS = ("device", "parameters", "versions", "clocks")
 """The keys of the JSON files that hold a mapping."""
@@ -82,11 +85,17 @@ class Stored:
         return str(self.execution.get("error", ""))
 
     @property
+    def partial(self) -> list[str]:
+        """Why what was saved is not the whole experiment, if it is not."""
+        return [str(reason) for reason in self.record.get("partial", [])]
+
+    @property
     def faults(self) -> list[str]:
         """Everything that makes the run exit with 1."""
         bad = self.results[self.results["status"].isin(["wrong", "failed"])]
         rows = [f"{r.case}, {r.variant}: {r.status}: {r.reason}" for r in bad.itertuples()]
-        return [f"the notebook failed: {self.error}", *rows] if self.error else rows
+        failure = [f"the notebook failed: {self.error}"] if self.error else []
+        return [*failure, *(f"partial: {reason}" for reason in self.partial), *rows]
 
 
 def new_run_folder(parent: Path) -> Path:
@@ -201,6 +210,8 @@ def _read_record(path: Path) -> dict[str, Any]:
     given = record | {"clocks": record.get("clocks") or {}}  # A CPU has none.
     if odd := [key for key in _MAPPINGS if not isinstance(given.get(key, {}), dict)]:
         raise FolderError(f"{path} is damaged: {odd[0]!r} is not a mapping")
+    if not isinstance(record.get("partial", []), list):
+        raise FolderError(f"{path} is damaged: 'partial' is not a list")
     return record
 
 

@@ -86,7 +86,10 @@ class Recorder:
         self.tables: dict[str, pd.DataFrame] = {}
         self.other_processes = 0
         """The most that were seen on the device, besides the one that measured."""
-        self._claims: dict[tuple[str, ...], _Claim] = {}
+        self.partial: list[str] = []
+        """Why this is not the whole experiment, if it is not."""
+        self.judges: dict[tuple[str, ...], _Claim] = {}
+        """The claims, by the key that `add_claim` gives."""
         self._started = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
     def case_of(self, result: Comparison) -> str:
@@ -97,21 +100,22 @@ class Recorder:
 
     def add_claim(
         self, text: str, result: Comparison, variants: tuple[str, ...], judge: Judge, **more: Any
-    ) -> None:
+    ) -> tuple[str, ...]:
         """`more` are further columns of claims.csv."""
         case = self.case_of(result)
         judge(result)  # A wrong name is an error now, and not when saving.
         columns = {"case": case, "claim": text, "source": self.source} | more
         key = text, case, *variants, judge.keywords.get("metric", "")
-        self._claims[key] = _Claim(columns, set(variants), judge)
+        self.judges[key] = _Claim(columns, set(variants), judge)
+        return key
 
     def claims(self, only: str | None = None) -> pd.DataFrame:
         """Judged afresh, so that a case that was measured again leaves no stale verdict."""
         rows = [
             claim.columns | claim.judge(result)
-            for (text, case, *_), claim in self._claims.items()
+            for (text, case, *_), claim in self.judges.items()
             if only in (None, text)
-            if isinstance(result := self.cases[case], Comparison)
+            if isinstance(result := self.cases.get(case), Comparison)
             if claim.variants <= result.rows.keys()
         ]
         return pd.DataFrame(rows, columns=folder.CLAIM_COLUMNS).assign(experiment=self.name)
@@ -138,6 +142,7 @@ class Recorder:
             "name": self.name,
             "source": self.source,
             "started": self._started,
+            "partial": self.partial,
             **self._software,
             "source_files": dict(source_files or {}),
             "device": self.device.description,

@@ -49,7 +49,8 @@ class Headers:
     """From where a quoted name is looked for first, to the file on the search path."""
     folders: set[Path] = field(default_factory=set, compare=False)
     """Those that a name passes through, as `a` in `a/../b.h`."""
-    absolute_names: set[str] = field(default_factory=set, compare=False)
+    respelled: dict[str, Path] = field(default_factory=dict, compare=False)
+    """Names by which a compiler might find the real file: absolute ones, and those in <>."""
     needs: set[str] = field(default_factory=set, compare=False)
     """Which of "search path" and "toolkit" the compiler may have to look in."""
     stamps: dict[Path, edits.Stamp] = field(default_factory=dict, compare=False)
@@ -77,9 +78,8 @@ class Headers:
                 found = self._find(name, [folder] * bool(quoted) + [*self.search_path])
                 if found is None:
                     self.needs.update(["toolkit"] * ("include" in directive))
-                elif Path(name).is_absolute():
-                    self.absolute_names.add(name)
-                elif angled:
+                elif angled or Path(name).is_absolute():
+                    self.respelled[f"<{name}>" if angled else f'"{name}"'] = found
                     self.needs.add("search path")
                 elif found != _normal(folder / name):
                     self.found_elsewhere[_normal(folder / name)] = found
@@ -121,9 +121,7 @@ class Headers:
             for folder in {*self.folders, *self.search_path, *(path.parent for path in files)}:
                 copy.of(folder).mkdir(parents=True, exist_ok=True)
             for path, content in files.items():
-                for name in self.absolute_names:  # Or the compiler would open the real file.
-                    inside = f'"{copy.of(Path(name))}"'
-                    content = content.replace(f'"{name}"', inside).replace(f"<{name}>", inside)
+                content = _DIRECTIVE.sub(lambda line: copy.respelled(line[0]), content)
                 copy.of(path).write_text(content, "utf-8", errors="replace")
             yield copy
 
@@ -145,6 +143,11 @@ class Copy:
     def search_path(self) -> list[Path]:
         is_needed = "search path" in self.headers.needs
         return [self.of(folder) for folder in self.headers.search_path if is_needed]
+
+    def respelled(self, directive: str) -> str:
+        for name, path in self.headers.respelled.items():
+            directive = directive.replace(name, f'"{self.of(path)}"')
+        return directive
 
     def with_real_paths(self, log: str) -> str:
         path = re.compile(rf"{re.escape(str(self.root))}([^\n:(\"]*)")

@@ -1,5 +1,6 @@
 """Includes, conditionals and macros mean what they mean to the compiler."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -223,7 +224,7 @@ def test_errors_name_the_users_file_and_line(device):
     write({"inc/bad.h": "// one\nint x = oops;", "k.cl": text_of(before='#include "inc/bad.h"')})
     with pytest.raises(CompileError, match=r"bad\.h[:(]2\b") as caught:
         answer(device, "k.cl", A=1, B=2)
-    assert f"\n{Path('inc/bad.h').resolve()}" in str(caught.value)
+    assert re.search(rf"\s{re.escape(str(Path('inc/bad.h').resolve()))}", str(caught.value))
     with pytest.raises(CompileError, match=r"kernel[:(]2\b.*absent\.h"):
         answer(device, text_of(before='#include "absent.h"'))
 

@@ -37,14 +37,14 @@ class Finding:
 
     @property
     def verdict(self) -> str:
-        seen = {trial.row["verdict"] for trial in self.trials}
-        if _HOLDS in seen:
-            return (
-                "mixed" if _REVERSED in seen else "partly holds" if _NO_EFFECT in seen else _HOLDS
-            )
-        return next(
-            (v for v in (_REVERSED, _NO_EFFECT, _INCONCLUSIVE) if v in seen), NOT_MEASURABLE
-        )
+        counts = Counter(trial.row["verdict"] for trial in self.trials)
+        if not counts[_HOLDS]:
+            others = (_REVERSED, _NO_EFFECT, _INCONCLUSIVE)
+            return next((verdict for verdict in others if counts[verdict]), NOT_MEASURABLE)
+        if counts[_REVERSED]:
+            return "mixed"
+        is_partial = counts[_NO_EFFECT] or counts[_INCONCLUSIVE] > counts[_HOLDS]
+        return "partly holds" if is_partial else _HOLDS
 
     @property
     def tally(self) -> str:

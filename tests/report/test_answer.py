@@ -55,6 +55,7 @@ def reference(tmp_path_factory):
         (["holds", "holds"], "holds", ""),
         (["inconclusive", "holds"], "holds", "1 holds, 1 inconclusive"),
         (["holds", "no effect", "holds"], "partly holds", "2 hold, 1 no effect"),
+        (["holds", "inconclusive", "inconclusive"], "partly holds", "1 holds, 2 inconclusive"),
         (["reversed", "holds"], "mixed", "1 holds, 1 reversed"),
         (["no effect", "reversed"], "reversed", "1 reversed, 1 no effect"),
         (["inconclusive", NOT_MEASURABLE], "inconclusive", "1 inconclusive, 1 not measurable"),

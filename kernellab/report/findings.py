@@ -71,7 +71,11 @@ class Finding:
     def notes(self) -> str:
         """What the variants' rows say against the verdict, such as that one was not checked."""
         judged = (trial.row for trial in self.trials if trial.row["ratio"] >= 0)
-        notes = dict.fromkeys(note for row in judged for note in row["reason"].split("; "))
+        notes = dict.fromkeys(  # Without the variants' names: a judge's run may have hundreds.
+            note.removeprefix(f"{row['variant']}: ").removeprefix(f"{row['over']}: ")
+            for row in judged
+            for note in row["reason"].split("; ")
+        )
         return "; ".join(n for n in notes if n and not n.startswith("interval corrected"))
 
     @property

@@ -28,6 +28,12 @@ class Section:
     run: str
     """The name of the folder that is reported on."""
 
+    def operands(self, case: str) -> str:
+        results = self.stored.results
+        return "; ".join(
+            filter(None, results["operands"][results["case"] == case].dropna().unique())
+        )
+
 
 def section_of(stored: Stored, run: str = "") -> Section:
     try:

@@ -94,7 +94,11 @@ def _evidence(section: Section, fold_cases: bool) -> Iterator[str]:
         yield _table(section.claims)
     for caption, table in section.tables.items():
         yield from (_text(caption), _table(table))
-    cases = [f"### {_text(case)}\n\n{_table(table)}" for case, table in section.cases.items()]
+    cases = [
+        block
+        for case, table in section.cases.items()
+        for block in (f"### {_text(case)}", _text(section.operands(case)), _table(table))
+    ]
     yield from _folded("Every measurement", cases) if cases and fold_cases else cases
 
 

@@ -15,7 +15,7 @@ from kernellab.report.devices_page import render_devices
 from kernellab.report.findings import findings_of
 from kernellab.report.overview import Overview
 from kernellab.report.peers import standings_of, without_targets
-from kernellab.report.render import render
+from kernellab.report.render import render, write_page
 from kernellab.report.sections import section_of
 from kernellab.report.summary import render_summary
 from kernellab.results.claims import NOT_MEASURABLE
@@ -102,9 +102,18 @@ def test_a_cause_is_only_what_was_measured(verdict, metric, old, new, cause):
 
 
 def test_a_doubt_stands_beside_the_verdict():
-    doubt = "new: did not follow its input"
-    section = section_of(stored([{"verdict": "holds", "reason": doubt}]))
+    doubt = "did not follow its input"
+    claims = [{"verdict": "holds", "variant": name, "reason": f"{name}: {doubt}"} for name in "ab"]
+    section = section_of(stored(claims))
     assert f"| New wins | holds | 1.00× | {doubt} |" in render_summary([section])
+
+
+def test_measurements_name_their_operands(tmp_path):
+    rows = [{"variant": name, "operands": "float16 (8, 4)"} for name in ("old", "new")]
+    sections = [section_of(stored([], rows))]
+    write_page(sections, tmp_path / "page.html")
+    for text in (render_summary(sections), (tmp_path / "page.html").read_text("utf-8")):
+        assert text.count("float16 (8, 4)") == 1
 
 
 def test_every_setback_of_the_reference_is_explained(reference):

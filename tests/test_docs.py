@@ -1,10 +1,14 @@
 import re
+import runpy
+import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TABLES = runpy.run_path(str(ROOT / "tools" / "doc_tables.py"))
 
 
 @pytest.mark.parametrize(
@@ -26,3 +30,35 @@ def test_links_lead_somewhere():
         for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     ]
     assert links and [link for link in links if not link.exists()] == []
+
+
+def anchors_of(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_anchors_name_a_heading():
+    links = [
+        (page.parent / (target or page.name), anchor)
+        for page in PAGES
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", page.read_text())
+    ]
+    assert links and [link for link in links if link[1] not in anchors_of(link[0])] == []
+
+
+@pytest.mark.parametrize("page", TABLES["PAGES"], ids=lambda p: p.name)
+def test_the_tables_are_those_of_the_reference_report(page):
+    text = page.read_text()
+    assert text.count("<!-- table:") == len(TABLES["BLOCK"].findall(text)) > 0
+    assert TABLES["with_tables"](text) == text, "run `python tools/doc_tables.py`"
+    assert not re.search(r"\b(floor|goal)s?\b", text)
+
+
+@pytest.mark.parametrize("page", TABLES["PAGES"], ids=lambda p: p.name)
+def test_the_tables_follow_the_stored_results(page, tmp_path):
+    report = shutil.copytree(TABLES["REPORT"], tmp_path / "run")
+    path = report / "concat" / "claims.csv"
+    pd.read_csv(path).assign(ratio=77.0, low=76.0, high=78.0).to_csv(path, index=False)
+    assert "77.00×" not in page.read_text()
+    assert "77.00×" in TABLES["with_tables"](page.read_text(), report)

@@ -1,0 +1,196 @@
+"""Write the tables of README.md and docs/results.md from the reference report, reports/h100.
+
+    python tools/doc_tables.py
+
+A page asks for a table with `<!-- table: KIND; ARGUMENT; ... -->`, and all that lies between
+that line and the next `<!-- end -->` is replaced. Each KIND is a function below.
+"""
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import click
+import pandas as pd
+
+from kernellab.report.findings import Finding, findings_of
+from kernellab.report.peers import standings_of, without_targets
+from kernellab.results.estimates import DEVICE
+from kernellab.results.folder import Stored, StoredRow, read_run
+
+ROOT = Path(__file__).resolve().parents[1]
+REPORT = ROOT / "reports" / "h100"
+PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
+BLOCK = re.compile(r"^(<!-- table: ([^\n]*) -->\n).*?^(?=<!-- end -->)", re.DOTALL | re.MULTILINE)
+OPERANDS = {  # From the columns of data/<experiment>_cases.csv.
+    "concat": "{dtype} `{inputs}`",
+    "conv": "`{input}`, filters `{filters}`",
+    "elementwise": "`{function}` of {dtype} `{inputs}`",
+    "fusion": "{dtype} `{inputs}`",
+    "gemm": "{dtype} ({m}, {n}, {k}) {layout}",
+}
+
+Run = Mapping[str, Stored]
+
+
+def hardware(run: Run) -> pd.DataFrame:
+    record = run["calibration"].record
+    device, versions = record["device"], record["versions"]
+    cupy = next(version for name, version in versions.items() if name.startswith("cupy"))
+    line = {
+        "GPU": device["name"],
+        "driver": record["driver"],
+        "runtime": device["runtime"],
+        "CuPy": cupy,
+        "PyTorch": versions["torch"],
+        "kernellab's commit": record["commit"][:7],
+    }
+    return pd.DataFrame([line])
+
+
+def verdicts(run: Run) -> pd.DataFrame:
+    """A line for each published claim."""
+    lines = [
+        {
+            "experiment": each.experiment,
+            "claim": _unnumbered(each.claim),
+            "verdict": each.verdict + (f" ({each.tally})" if each.tally else ""),
+            "here": each.span,
+            "published → here": _against_published(each),
+        }
+        for stored in run.values()
+        for each in findings_of(stored)
+        if not each.is_ours
+    ]
+    return _without_repeats(pd.DataFrame(lines), "experiment")
+
+
+def peers(run: Run) -> pd.DataFrame:
+    """A line for each of our kernels' tables against their best peers."""
+    lines = [
+        {
+            "experiment": name,
+            "ours": each.title,
+            "cases": each.tally,
+            "best": str(each.races[-1]),
+            "worst": str(each.races[0]) if len(each.races) > 1 else "",
+        }
+        for name, stored in run.items()
+        for each in standings_of(name, _tables(stored), is_cpu=False)
+    ]
+    return _without_repeats(pd.DataFrame(lines), "experiment")
+
+
+def claims(run: Run, experiment: str) -> pd.DataFrame:
+    """A line for each comparison behind an experiment's claims."""
+    lines = [
+        {
+            "claim": _unnumbered(each.claim) + " (our claim)" * each.is_ours,
+            "case": trial.row["case"],
+            "compared": trial.shown["compared"],
+            "measured": _measured(trial.shown),
+            "published": _ratio(trial.row["published"]),
+            "here": _ratio(trial.row["ratio"]),
+            "verdict": trial.row["verdict"],
+        }
+        for each in findings_of(run[experiment])
+        for trial in each.trials
+    ]
+    table = _without_repeats(pd.DataFrame(lines), "claim")
+    return table.loc[:, (table != "").any()]
+
+
+def stored_table(run: Run, experiment: str, caption: str) -> pd.DataFrame:
+    """The one table of a notebook whose caption starts so."""
+    found = [table for name, table in _tables(run[experiment]).items() if name.startswith(caption)]
+    if len(found) != 1:
+        raise ValueError(f"{len(found)} captions in {experiment} start with {caption!r}, not one")
+    return without_targets(found[0])
+
+
+def races(run: Run, experiment: str, caption: str) -> pd.DataFrame:
+    """A stored table of ours against the best peer, with each case's operands."""
+    table = stored_table(run, experiment, caption).drop(columns=["GB/s", "GFLOPS"], errors="ignore")
+    cases = pd.read_csv(ROOT / "data" / f"{experiment}_cases.csv", dtype=str)
+    operands = {
+        case["case"]: OPERANDS[experiment].format_map(case)
+        for case in cases[cases["size"] == "full"].to_dict("records")
+    }
+    table.insert(1, "operands", [operands[name] for name in table["case"]])
+    return table
+
+
+def call_times(run: Run, experiment: str, *variants: str) -> pd.DataFrame:
+    results = run[experiment].results
+    rows = results[results["variant"].isin(variants)]
+    table = rows.pivot(index="variant", columns="case", values="call_us")
+    table = table.loc[list(variants), rows["case"].unique()].map("{:,.0f}".format)
+    return table.reset_index(names="call time, µs")
+
+
+KINDS = {
+    kind.__name__: kind
+    for kind in (hardware, verdicts, peers, claims, stored_table, races, call_times)
+}
+
+
+def _tables(stored: Stored) -> dict[str, pd.DataFrame]:
+    return {
+        table["caption"]: pd.DataFrame(table["rows"], columns=table["columns"])
+        for table in stored.record["tables"]
+    }
+
+
+def _against_published(finding: Finding) -> str:
+    def pair(row: StoredRow) -> str:
+        metric = f" in {row['metric']}" * (row["metric"] != DEVICE)
+        return f"{_ratio(row['published'])} → {_ratio(row['ratio'])}{metric}"
+
+    return ", ".join(pair(trial.row) for trial in finding.trials if trial.row["published"] > 0)
+
+
+def _measured(shown: StoredRow) -> str:
+    values = shown["values"].partition(" (interval corrected")[0]
+    return values if shown["metric"] in values else f"{shown['metric']} {values}"
+
+
+def _ratio(value: float) -> str:
+    return f"{value:.2f}×" if math.isfinite(value) else ""
+
+
+def _unnumbered(claim: str) -> str:
+    return re.sub(r"^\d\w?\. ", "", claim).replace("__grid_constant__", "`__grid_constant__`")
+
+
+def _without_repeats(table: pd.DataFrame, column: str) -> pd.DataFrame:
+    return table.assign(**{column: table[column].mask(table[column].duplicated(), "")})
+
+
+def _markdown(table: pd.DataFrame) -> str:
+    lines = [table.columns, ["---"] * table.shape[1], *table.to_numpy()]
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+
+
+def with_tables(page: str, report: Path = REPORT) -> str:
+    run = {stored.name: stored for stored in read_run(report)}
+
+    def block(found: re.Match[str]) -> str:
+        kind, *arguments = found[2].split("; ")
+        return f"{found[1]}\n{_markdown(KINDS[kind](run, *arguments))}\n"
+
+    return BLOCK.sub(block, page)
+
+
+@click.command(help=__doc__)
+def main() -> None:
+    try:
+        texts = {page: with_tables(page.read_text("utf-8")) for page in PAGES}
+    except ValueError as error:
+        raise click.ClickException(str(error)) from None
+    for page, text in texts.items():
+        page.write_text(text, "utf-8")
+
+
+if __name__ == "__main__":
+    main()

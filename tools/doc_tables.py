@@ -8,7 +8,7 @@ that line and the next `<!-- end -->` is replaced. Each KIND is a function below
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import click
@@ -125,11 +125,11 @@ def call_times(run: Run, experiment: str, *variants: str) -> pd.DataFrame:
     results = run[experiment].results
     rows = results[results["variant"].isin(variants)]
     table = rows.pivot(index="variant", columns="case", values="call_us")
-    table = table.loc[list(variants), rows["case"].unique()].map("{:,.0f}".format)
+    table = table.reindex(index=variants, columns=rows["case"].unique()).map("{:,.0f}".format)
     return table.reset_index(names="call time, µs")
 
 
-KINDS = {
+KINDS: dict[str, Callable[..., pd.DataFrame]] = {
     kind.__name__: kind
     for kind in (hardware, verdicts, peers, claims, stored_table, races, call_times)
 }
@@ -152,7 +152,8 @@ def _against_published(finding: Finding) -> str:
 
 def _measured(shown: StoredRow) -> str:
     values = shown["values"].partition(" (interval corrected")[0]
-    return values if shown["metric"] in values else f"{shown['metric']} {values}"
+    is_named = values.split()[-1] in shown["metric"].split()  # As in "28 → 25 registers".
+    return str(values) if is_named else f"{shown['metric']} {values}"
 
 
 def _ratio(value: float) -> str:
@@ -168,7 +169,7 @@ def _without_repeats(table: pd.DataFrame, column: str) -> pd.DataFrame:
 
 
 def _markdown(table: pd.DataFrame) -> str:
-    lines = [table.columns, ["---"] * table.shape[1], *table.to_numpy()]
+    lines = [list(table.columns), ["---"] * table.shape[1], *table.to_numpy().tolist()]
     return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 

@@ -2,6 +2,8 @@
 
 import html
 import re
+import textwrap
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +29,26 @@ def shown_table(table: pd.DataFrame) -> Shown:
     return Shown(
         table.to_string(index=False, na_rep=""), table.to_html(index=False, border=0, na_rep="")
     )
+
+
+def shown_lines(lines: Iterable[str]) -> Shown:
+    lines = list(lines)
+    items = "".join(f"<li>{html.escape(line)}</li>" for line in lines)
+    return Shown("\n".join(lines), f"<ul>{items}</ul>")
+
+
+def listing(path: Path, first: str, last: str = "") -> Shown:
+    """A file's lines, from the first that holds `first` to the next that holds `last`."""
+    lines, places = path.read_text(encoding="utf-8").splitlines(), [0]
+    for text in (first, last):
+        holding = (at for at in range(places[-1], len(lines)) if text in lines[at])
+        if (place := next(holding, None)) is None:
+            raise ValueError(f"{path.name} has no {text!r} from line {places[-1] + 1} on")
+        places.append(place)
+    _, start, end = places
+    code = textwrap.dedent("\n".join(lines[start : end + 1]))
+    text = f"// {path.name}, line {start + 1}\n{code}"
+    return Shown(text, f"<pre><code>{html.escape(text)}</code></pre>")
 
 
 def excerpt(path: Path, label: str) -> Shown:

@@ -15,13 +15,14 @@ from kernellab._files import SIZES
 from kernellab.devices import discovery
 from kernellab.devices.sensors import processes_on
 from kernellab.devices.source import users_files
+from kernellab.experiment import size_sweep
 from kernellab.experiment.case_file import read_cases
 from kernellab.experiment.cells import Cells, running_shell
 from kernellab.experiment.destination import Destination
-from kernellab.experiment.display import Shown, excerpt, shown_table
+from kernellab.experiment.display import Shown, excerpt, listing, shown_lines, shown_table
 from kernellab.experiment.published import Published
 from kernellab.experiment.schemas import OWN, SCHEMAS, why_too_large
-from kernellab.experiment.standings import best_peer, details, standings
+from kernellab.experiment.standings import best_peer, details, mean_standing, standings
 from kernellab.kernels.peer_libraries import unavailable
 from kernellab.kernels.shapes import shapes_of
 from kernellab.measure.compare import compare
@@ -47,6 +48,7 @@ class Experiment:
     """Running a cell again replaces what it recorded. Nothing is written until `finish`."""
 
     excerpt = staticmethod(excerpt)
+    listing = staticmethod(listing)
 
     def __init__(
         self,
@@ -204,6 +206,12 @@ class Experiment:
         self._cells.record("claim", self._recorder.add_claim(text, result, (variant,), judge))
         return self._finding(text)
 
+    def why(self, result: Comparison, variant: str, *, over: str) -> Shown:
+        """What was measured to differ between the two, or why one of them has no time."""
+        untimed = [row for row in map(result.row, (variant, over)) if row.status != "ok"]
+        lines = [f"{row.variant} is {row.status}: {row.reason}" for row in untimed]
+        return shown_lines(lines or result.why(variant, over).splitlines())
+
     def _finding(self, text: str) -> Shown:
         return shown_table(readable_claims(self._recorder.claims(text)))
 
@@ -228,6 +236,26 @@ class Experiment:
             why = "Not measurable on this device." if results else "No such case was run."
             return Shown(text := f"{caption} {why}", html.escape(text))
         return self._figure_of(results, caption, plots.plot_times(panels, metric))
+
+    def plot_by_size(
+        self,
+        caption: str,
+        results: Mapping[str, Comparison],
+        pairs: Iterable[tuple[str, str]],
+        axis: str,
+        metric: str | None = None,
+    ) -> Shown:
+        """Plot each (variant, over) pair's speed-up, and say at which sizes it is faster.
+
+        `results` are keyed by a label for their size, smallest first.
+        """
+        results = self._current(results)
+        curves = size_sweep.curves_of(results, pairs, metric)
+        said = shown_lines(f"{name}: {size_sweep.where_faster(c)}." for name, c in curves.items())
+        if not any(curves.values()):
+            return said
+        figure = size_sweep.plot_curves(curves, list(results), axis, _devices_of(results.values()))
+        return self._figure_of(results.values(), caption, figure) + said
 
     def sweep(
         self,
@@ -257,9 +285,10 @@ class Experiment:
             shown += self._figure_of(results, f"{setting}: each over {default}.", figure)
         return shown + self._finding(text)
 
-    def table(self, caption: str, table: pd.DataFrame) -> Shown:
-        """Put a table in the report and the summary."""
-        return self._table_of(None, caption, table)
+    def table(self, caption: str, table: pd.DataFrame | list[dict[Any, Any]]) -> Shown:
+        """Put a table in the report and the summary. A list has a dict for each row."""
+        rows = pd.DataFrame(table) if isinstance(table, list) else table
+        return self._table_of(None, caption, rows)
 
     def _table_of(
         self, results: Iterable[Comparison] | None, caption: str, table: pd.DataFrame
@@ -286,16 +315,26 @@ class Experiment:
         *,
         plot: bool = False,
     ) -> Shown:
-        """Report how `ours` fares against the best of its peers, by default all the others."""
+        """Report how `ours` fares against the best of its peers, by default all the others.
+
+        `targets` is accepted for older notebooks, and has no effect.
+        """
         results = self._current(results)
         bests = {case: best_peer(result, ours, peers, metric) for case, result in results.items()}
-        table = standings(results, ours, bests, targets or {})
+        table = standings(results, ours, bests)
         shown = self._table_of(results.values(), caption, table)
         if plot and (speedups := {case: best[1] for case, best in bests.items() if best}):
             devices = _devices_of(results[case] for case in speedups)
             figure = plot_standings(speedups, devices)
             shown += self._figure_of(results.values(), f"{caption}.", figure)
         return shown
+
+    def mean_standing(
+        self, caption: str, results: Iterable[Comparison], ours: str, peers: Collection[str] = ()
+    ) -> Shown:
+        """Report the geometric mean of the best peer's time over ours."""
+        results = [each for each in results if each not in self._cells.abandoned]
+        return self._table_of(results, caption, mean_standing(results, ours, peers))
 
     def details(self, caption: str, results: Mapping[str, Comparison]) -> Shown:
         """Report each variant's device, call and first-call time, and its inexact values."""

@@ -1,6 +1,7 @@
 """Our operator beside the best of its peers, case by case."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from statistics import geometric_mean
 from typing import Any
 
 import pandas as pd
@@ -9,19 +10,14 @@ from kernellab.results.comparison import Comparison
 from kernellab.results.estimates import CALL, DEVICE, Speedup, ratio_text
 from kernellab.results.tables import digits
 
-_COPY_SPEED = "copy speed"
-
 
 def standings(
     results: Mapping[str, Comparison],
     ours: str,
     bests: Mapping[str, tuple[str, Speedup] | None],
-    targets: Mapping[str, Any],
+    targets: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
-    """A ratio is the best peer's time over ours.
-
-    A target has a device, a floor and a goal, and may name the one peer that they are set against.
-    """
+    """A ratio is the best peer's time over ours. `targets` has no effect."""
     lines = []
     for case, result in results.items():
         line = {"case": case, f"{ours}, µs": result.row(ours).status}
@@ -45,14 +41,16 @@ def standings(
         line["ratio"] = ratio_text(speedup.ratio, speedup.low, speedup.high)
         if speedup.metric == CALL:
             line["ratio"] += ", by call"
-        if (target := targets.get(case)) and target.floor:
-            named = getattr(target, "target_peer", "")
-            metric = CALL if speedup.metric == CALL else None  # It may have no device time.
-            if rival := best_peer(result, ours, [named], metric) if named else best:
-                line |= _marks(target, named, rival[1].ratio, row.get("share", 0))
     table = pd.DataFrame(lines).fillna("")
     # The ratio comes second, where a narrow screen still shows it.
     return table[sorted(table, key=lambda column: column not in ("case", "ratio"))]
+
+
+def mean_standing(results: Iterable[Comparison], ours: str, peers: Collection[str]) -> pd.DataFrame:
+    """Over the cases in which both ours and a peer were timed."""
+    ratios = [best[1].ratio for each in results if (best := best_peer(each, ours, peers))]
+    mean = f"{geometric_mean(ratios):.3f}×" if ratios else ""
+    return pd.DataFrame([{"shapes": len(ratios), "geometric mean": mean}])
 
 
 def details(results: Mapping[str, Comparison]) -> pd.DataFrame:
@@ -78,13 +76,3 @@ def best_peer(
     rivals = [name for name in timed if name != ours and ours in timed and name in (peers or timed)]
     speedups = [(name, result.speedup(ours, over=name, metric=metric)) for name in rivals]
     return min(speedups, key=lambda each: each[1].ratio, default=None)
-
-
-def _marks(target: Any, peer: str, ratio: float, share: float) -> dict[str, str]:
-    def mark(aim: str) -> str:
-        is_met = min(ratio, share) >= 1 if aim == _COPY_SPEED else ratio >= float(aim)
-        text = f"{aim}: {'met' if is_met else 'missed'}"
-        return f"{text} ({ratio:.2f} over {peer})" if peer else text
-
-    marks = {f"floor ({target.target_device})": mark(target.floor)}
-    return marks | ({"goal": mark(target.goal)} if target.goal else {})

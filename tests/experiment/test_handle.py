@@ -14,7 +14,7 @@ from kernellab.report.render import render
 from kernellab.report.sections import section_of
 from kernellab.results import folder
 from kernellab.results.claims import NOT_MEASURABLE
-from kernellab.results.comparison import Comparison, Row
+from kernellab.results.comparison import Row
 from kernellab.results.data import read_data
 from tests.comparisons import comparison
 
@@ -153,32 +153,13 @@ def standing(result, targets):
     return line
 
 
-def test_a_peer_that_wins_is_shown_winning():
+def test_a_peer_that_wins_is_shown_winning_and_no_target_is_marked():
     result = comparison({"ours": 100, "slow": 500, "fast": 90})
     target = SimpleNamespace(target_device="H100", floor="0.85", goal="copy speed")
     line = standing(result, {"case": target})
     assert line["best peer"].startswith("fast, ")
     assert line["ratio"].startswith("0.900×")
-    assert (line["floor (H100)"], line["goal"]) == ("0.85: met", "copy speed: missed")
-
-
-def test_a_target_that_names_its_peer_is_marked_against_that_one():
-    result = comparison({"ours": 100, "NumPy": 300, "fast": 90}, noise=0)
-    target = SimpleNamespace(target_device="CPU", target_peer="NumPy", floor="2", goal="4")
-    line = standing(result, {"case": target})
-    assert line["ratio"].startswith("0.900×")
-    assert line["floor (CPU)"] == "2: met (3.00 over NumPy)"
-    assert line["goal"] == "4: missed (3.00 over NumPy)"
-
-
-def test_a_named_peer_on_the_host_is_met_by_call_time_when_the_best_is_on_the_device():
-    both = comparison({"ours": 100, "NumPy": 900, "fast": 90}, noise=0)
-    samples = both.samples.query("variant != 'NumPy' or metric == 'call time'")
-    result = Comparison([*both.rows.values()], samples.to_numpy().tolist(), [], both.conditions)
-    target = SimpleNamespace(target_device="CPU", target_peer="NumPy", floor="2", goal="")
-    line = standing(result, {"case": target})
-    assert line["ratio"].startswith("0.900×")
-    assert line["floor (CPU)"] == "2: met (5.00 over NumPy)"
+    assert line == standing(result, {})
 
 
 def test_standings_without_a_byte_count():

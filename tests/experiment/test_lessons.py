@@ -14,7 +14,7 @@ from kernellab.experiment.standings import mean_standing
 from kernellab.kernels.peer_libraries import unavailable
 from tests.comparisons import comparison
 
-LESSONS = ["gemm", "concat"]
+LESSONS = ["gemm", "concat", "elementwise", "fusion", "conv"]
 
 
 def cells_of(name):

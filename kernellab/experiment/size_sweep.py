@@ -1,6 +1,5 @@
 """Speed-ups against the size of the problem: where a claim starts to hold."""
 
-import itertools
 import math
 from collections.abc import Iterable, Mapping
 
@@ -56,10 +55,13 @@ def plot_curves(curves: Mapping[str, Curve], sizes: list[str], axis: str, device
         edge = 1 + max(each.band for each in found)
         axes.axhspan(1 / edge, edge, color=drawing.BAND, lw=0, label="no difference")
         axes.axhline(1, color=drawing.GREY, linewidth=1)
-        for (name, curve), (colour, marker) in zip(curves.items(), itertools.cycle(_STYLES)):
+        for number, (name, curve) in enumerate(curves.items()):
             if not curve:
                 continue
-            places, ratios = list(map(sizes.index, curve)), [each.ratio for each in curve.values()]
+            colour, marker = _STYLES[number % len(_STYLES)]
+            shift = 0.05 * (number - (len(curves) - 1) / 2)  # So that no bar hides another.
+            places = [sizes.index(size) + shift for size in curve]
+            ratios = [each.ratio for each in curve.values()]
             axes.plot(places, ratios, marker=marker, color=colour, markersize=5, label=name)
             for place, each in zip(places, curve.values(), strict=True):
                 if math.isinf(each.high):
@@ -76,7 +78,7 @@ def plot_curves(curves: Mapping[str, Curve], sizes: list[str], axis: str, device
 
 def _scale_ratios(axes: Axes, ends: list[tuple[float, float]]) -> None:
     # At least a factor of two, so that a difference of no importance does not look large.
-    low, high = min(0.7, *(0.9 * e[0] for e in ends)), max(1.4, *(1.1 * e[1] for e in ends))
+    low, high = min(0.7, *(0.9 * e[0] for e in ends)), max(1.55, *(1.1 * e[1] for e in ends))
     axes.set(yscale="log", ylim=(low, high), ylabel="speed-up (log scale)")
     steps = (1, 1.5, 2, 3, 5, 7) if high / low < 20 else (1, 2, 5)
     axes.yaxis.set_major_locator(ticker.LogLocator(subs=steps, numticks=12))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Info:
-    """What a device is and can do. Code outside this package decides by these facts alone."""
+    """What a device is and can do. Plans are made from these facts."""
 
     name: str
     runtime: str

@@ -14,7 +14,7 @@ from kernellab.measure.variant import Variant
 from kernellab.results.comparison import Comparison
 from kernellab.results.estimates import CALL
 
-ON_TENSORS = "ours, tensors"
+ON_TENSORS = "kernellab on tensors"
 
 
 def operands(
@@ -48,7 +48,7 @@ def in_a_row(device: Device, count: int, ours: Call, pytorchs: Call) -> dict[str
     return {
         "PyTorch": on_tensors(lambda torch: repeated(functools.partial(pytorchs, torch))),
         ON_TENSORS: on_tensors(lambda _: repeated(ours)),
-        f"ours, {own_arrays} arrays": Variant(repeated(ours)),
+        f"ours on {own_arrays} arrays": Variant(repeated(ours)),
     }
 
 

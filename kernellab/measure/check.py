@@ -244,10 +244,12 @@ class Trial:
         """Whether it writes a result while the timed stream is held, before the poison lands."""
         if self._on_host or not self._wanted or not self._device.info.has_timer:
             return False
+        # On a busy CPU, another queue's thread may have to wait for its turn.
+        wait_us = 20_000 if self._device.info.is_cpu else 200
         self.checker.spoilt += self.checker.restore()  # Perhaps by another variant.
         with self._leaving_the_inputs():
             try:
-                self._checked_call(_NAN_POISON, min(2 * self._call_us + 200, _LONGEST_GATE_US))
+                self._checked_call(_NAN_POISON, min(2 * self._call_us + wait_us, _LONGEST_GATE_US))
             except WrongResult:
                 self._checked_call(_NAN_POISON)  # If the gate is not the cause, this raises too.
                 return True

@@ -165,6 +165,8 @@ def doubt_about_device_time(timer: Timer, entry: Entry, cold: bool) -> str:
     with _blamed_on(entry):
         if entry.is_elsewhere or _keeps_the_device_busy_for_longer(timer, entry, cold):
             return ELSEWHERE
+        if entry.trial and entry.trial.passes_the_gate():
+            return ELSEWHERE
         slowest_launch_us = max(_SLOWEST_LAUNCH_US, 100 * entry.median_us(DEVICE))
         if not entry.has_launches and entry.enqueue_us > slowest_launch_us:
             return ON_HOST
@@ -172,8 +174,6 @@ def doubt_about_device_time(timer: Timer, entry: Entry, cold: bool) -> str:
             return _UNSEEN
         could_hide_work = entry.enqueue_us > _WAIT_NOISE_US  # It may wait for another stream.
         if could_hide_work and timer.passes_the_gate(entry.work, entry.outputs, entry.enqueue_us):
-            return ELSEWHERE
-        if entry.trial and entry.trial.passes_the_gate():
             return ELSEWHERE
     return ""
 

@@ -12,8 +12,7 @@ from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
-from kernellab.arrays.kinds import device_of, dtype_of
-from kernellab.devices import discovery
+from kernellab.arrays.kinds import dtype_of
 from kernellab.devices.base import SPARE_BYTES, Device
 from kernellab.devices.errors import Unavailable
 from kernellab.measure.answer import WrongResult, WrongValues
@@ -21,7 +20,7 @@ from kernellab.measure.ceilings import arithmetic_rate
 from kernellab.measure.check import Checked, Checker
 from kernellab.measure.closeness import Tolerance
 from kernellab.measure.explain import as_launches, explain, explain_traced
-from kernellab.measure.inputs import arrays_in
+from kernellab.measure.inputs import arrays_in, device_for
 from kernellab.measure.own_kernel import Kernel
 from kernellab.measure.own_source import is_kernel
 from kernellab.measure.rounds import ELSEWHERE, Entry
@@ -103,8 +102,7 @@ def compare(
     check_numbers(budget=budget, seed=seed, **{k: v for k, v in optional.items() if v is not None})
     if not isinstance(call_every, Integral) or call_every < 1:
         raise ValueError(f"call_every must be a whole number, 1 or more, not {call_every!r}")
-    homes = (device_of(array) for _, array in arrays_in((args, shared.kwargs), ""))
-    place = discovery.device(device or next(filter(None, homes), None))
+    place = device_for(device, (args, shared.kwargs))
     if band is None:
         band = HOST_BAND if place.info.is_cpu else GPU_BAND
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernellab.arrays.kinds import device_of, dtype_of, is_array, library_of, to_numpy, view_of
+from kernellab.devices import discovery
 from kernellab.devices.base import Device
 from kernellab.devices.view import View
 from kernellab.measure.other_values import shrink_on_device, shrink_on_host
@@ -18,6 +19,12 @@ from kernellab.measure.tools import which_differ
 def arrays_in(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     """Every array in nested lists, tuples and dicts, with the expression that reaches it."""
     return ((path, part) for path, part in parts_of(value, name) if is_array(part))
+
+
+def device_for(named: str | Device | None, arguments: Any) -> Device:
+    """The one that is named, else where the first device array lives, else the default."""
+    homes = (device_of(array) for _, array in arrays_in(arguments, ""))
+    return discovery.device(named or next(filter(None, homes), None))
 
 
 def parts_of(value: Any, name: str) -> Iterator[tuple[str, Any]]:

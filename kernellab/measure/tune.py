@@ -17,12 +17,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kernellab.arrays.kinds import device_of, is_array, library_of, to_numpy, view_of
-from kernellab.devices import discovery
 from kernellab.devices.base import Device
 from kernellab.measure.check import NOT_FOLLOWING, Checker
 from kernellab.measure.closeness import Tolerance
 from kernellab.measure.compare import case_of, check_arguments, check_numbers
-from kernellab.measure.inputs import arrays_in, copy_of, map_arrays
+from kernellab.measure.inputs import copy_of, device_for, map_arrays
 from kernellab.measure.own_kernel import Kernel
 from kernellab.measure.search import Candidate, Search
 from kernellab.measure.source_key import texts_of
@@ -103,8 +102,7 @@ def tune(
     values = _values_of(space)
     stages = _checked_stages(stages, values)
     allowed = _settings(values, where)
-    homes = (device_of(array) for _, array in arrays_in(args, "args"))
-    place = discovery.device(device or next(filter(None, homes), None))
+    place = device_for(device, (args, case.kwargs))
     texts, key = list(texts_of(source)), None
     if remember:
         _require_lasting_repr("options", options)

@@ -4,11 +4,9 @@ import contextlib
 from typing import Any
 
 import kernellab
-from kernellab.arrays.kinds import device_of
-from kernellab.devices import discovery
 from kernellab.devices.sensors import processes_on
 from kernellab.measure.compare import compare
-from kernellab.measure.inputs import arrays_in
+from kernellab.measure.inputs import device_for
 from kernellab.results.comparison import Comparison
 from kernellab.results.recorder import DeviceFacts, Measurement
 from kernellab.suite import turns
@@ -37,8 +35,7 @@ class Fixture:
                 raise ValueError(f"this test has a comparison labelled {label!r} already")
             label = f"#{len(self._results) + 1}"
         given = (*args[1:], options.get("args"), options.get("kwargs"))
-        homes = (device_of(array) for _, array in arrays_in(given, ""))
-        device = discovery.device(options.get("device") or next(filter(None, homes), None))
+        device = device_for(options.get("device"), given)
         # Kept until the test ends, since `assert_not_slower` may go on timing.
         self._turn.close()
         self._turn.enter_context(turns.turn_on(device.info, lambda: None))

@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
+from kernellab._arithmetic import ceil_div
 from kernellab.arrays.library import Library, Maker
 from kernellab.devices.base import Device
 from kernellab.devices.steps import Number, Place, Run, Step
@@ -122,7 +123,7 @@ class Recording:
 
     def _share_small_temporaries(self) -> None:
         """They take one allocation, in the first one's slot, to save host time."""
-        sizes = [-(-nbytes // _LINE) * _LINE for nbytes in self._temporaries.values()]
+        sizes = [ceil_div(nbytes, _LINE) * _LINE for nbytes in self._temporaries.values()]
         if not 0 < sum(sizes) <= _MOST_SHARED_BYTES:
             return
         starts = dict(zip(self._temporaries, itertools.accumulate(sizes, initial=0), strict=False))

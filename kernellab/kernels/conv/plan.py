@@ -6,6 +6,7 @@ from kernellab.kernels.conv import (
     depthwise,
     direct,
     gathered,
+    halo,
     tensor_cores,
     tiled,
     unfolded,
@@ -15,7 +16,7 @@ from kernellab.kernels.conv.problem import Plan, Problem, Target
 
 ROUTES: dict[str, Callable[[Problem, Target], Iterator[Plan]]] = {
     "im2col": tensor_cores.im2col_plans,
-    "halo": tensor_cores.halo_plans,
+    "halo": halo.plans,
     "unfolded": unfolded.plans,
     "wide_vectors": wide_vectors.plans,
     "depthwise": depthwise.plans,

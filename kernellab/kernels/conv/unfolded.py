@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 
 from kernellab._arithmetic import ceil_div
-from kernellab.kernels.conv import tensor_cores
+from kernellab.kernels.conv import halo, tensor_cores
 from kernellab.kernels.conv.problem import CHANNELS_LAST, Copies, Plan, Problem, Target, Tensor
 from kernellab.kernels.conv.tensor_cores import CHUNK
 
@@ -21,7 +21,7 @@ def plans(given: Problem, target: Target) -> Iterator[Plan]:
     largest = max(math.prod(each.shape) for each in problem[:2])
     if given.groups == 1 and given.taps > 1 and largest <= _MOST_ELEMENTS:
         has_im2col = "wgmma" in target.instructions
-        route = tensor_cores.im2col_plans if has_im2col else tensor_cores.halo_plans
+        route = tensor_cores.im2col_plans if has_im2col else halo.plans
         yield from (each._replace(is_unfolded=True) for each in route(problem, target))
 
 

@@ -1,5 +1,6 @@
 """Read a user's CSV file of cases, as a spreadsheet or a person saved it."""
 
+import difflib
 import itertools
 import re
 from collections.abc import Iterator
@@ -63,6 +64,9 @@ def read_cases(path: Path, schema: Schema) -> dict[str, SimpleNamespace]:
     # Such a column, a batch count say, may be meant to change the work.
     if ignored := [name for name in table.header if name not in ("", *named_by, *schema.columns)]:
         print(f"{path.name}: these columns are ignored: {', '.join(map(repr, ignored))}")
+        for name in ignored:
+            for like in difflib.get_close_matches(name, schema.columns.keys() - table.header, 1):
+                print(f"If {name!r} is meant as the column {like!r}, rename it.")
     return cases
 
 
@@ -161,7 +165,7 @@ def _case(header: list[str], cells: list[str], schema: Schema) -> SimpleNamespac
         )
     given = dict(zip(header, cells, strict=False))
     values = {}
-    for name, (read, default) in schema.columns.items():
+    for name, (read, default, _) in schema.columns.items():
         text = given.get(name) or default
         if text is None:
             raise ValueError(f"{name} is empty")
@@ -169,6 +173,10 @@ def _case(header: list[str], cells: list[str], schema: Schema) -> SimpleNamespac
             values[name] = read(text)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
-    case = SimpleNamespace(case=" ".join(values.values()), **values, floor="")
+    columns = schema.columns
+    naming = (
+        v for name, v in values.items() if columns[name].always_names or v != columns[name].default
+    )
+    case = SimpleNamespace(case=" ".join(naming), **values, floor="")
     schema.sizes(case)
     return case

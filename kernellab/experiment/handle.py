@@ -23,6 +23,7 @@ from kernellab.experiment.display import Shown, code, excerpt, listing, shown_li
 from kernellab.experiment.published import Published
 from kernellab.experiment.schemas import OWN, SCHEMAS, why_too_large
 from kernellab.experiment.standings import best_peer, details, mean_standing, standings
+from kernellab.kernels.gemm.data import batches_of
 from kernellab.kernels.peer_libraries import unavailable
 from kernellab.kernels.shapes import shapes_of
 from kernellab.measure.compare import compare
@@ -81,15 +82,22 @@ class Experiment:
     def __repr__(self) -> str:
         return f"{self._name}, {self._size} size, on {self._recorder.device.label}"
 
-    def cases(self, use: str, only: Sequence[str] | str = ()) -> dict[str, SimpleNamespace]:
+    def cases(
+        self, use: str, only: Sequence[str] | str = (), *, batches: bool = False
+    ) -> dict[str, SimpleNamespace]:
         """This size's rows of data/<name>_cases.csv, by name. The columns are text attributes.
 
         A case is one object in all of its uses, so a change to it holds in each.
-        A case file replaces those whose use is "peers".
+        A case file replaces those whose use is "peers". Batches of products are among those
+        only with `batches`, since a notebook that knows of none would measure one product.
         """
         if use != "peers":
             return chosen(self._bundled_for(use), only)
-        self._peer_cases = self._fitting(chosen(self._given or self._bundled_for(use), only))
+        cases = chosen(self._given or self._bundled_for(use), only)
+        unwanted = [name for name, case in cases.items() if batches_of(case) > 1 and not batches]
+        if unwanted and (self._given or only):
+            raise ValueError(f"{unwanted[0]!r} is a batch, which this notebook does not measure")
+        self._peer_cases = self._fitting({k: c for k, c in cases.items() if k not in unwanted})
         return self._peer_cases
 
     def _bundled_for(self, use: str) -> dict[str, SimpleNamespace]:

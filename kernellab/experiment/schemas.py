@@ -13,6 +13,7 @@ import numpy as np
 from kernellab.devices.info import Info
 from kernellab.experiment.spellings import dtype_among, for_both_axes, one_of, shapes, whole
 from kernellab.kernels.elementwise.cases import FUNCTIONS
+from kernellab.kernels.gemm.data import batches_of
 from kernellab.kernels.shapes import shapes_of
 from kernellab.kernels.softmax import cases as softmax
 
@@ -23,6 +24,8 @@ _COPIES_ON_DEVICE, _COPIES_ON_CPU = 4, 8
 class Column(NamedTuple):
     read: Callable[[str], str]
     default: str | None = None
+    always_names: bool = True
+    """Whether its default is among the values that name a case with no label."""
 
     def takes(self, text: str) -> bool:
         try:
@@ -74,7 +77,8 @@ def _elementwise_sizes(case: SimpleNamespace) -> list[int]:
 
 def _gemm_sizes(case: SimpleNamespace) -> list[int]:
     m, n, k = int(case.m), int(case.n), int(case.k)
-    return [4 * m * k, 4 * k * n, 4 * m * n]  # The reference's float64 copies count too.
+    each = 4 * batches_of(case)  # The reference's float64 copies count too.
+    return [each * m * k, each * k * n, each * m * n]
 
 
 def _conv_sizes(case: SimpleNamespace) -> list[int]:
@@ -133,6 +137,8 @@ SCHEMAS = {
             **dict.fromkeys("mnk", Column(whole(1))),
             "dtype": Column(_GEMM_TYPES, "float16"),
             "layout": Column(one_of({name: name for name in ("NN", "NT", "TN", "TT")}), "NN"),
+            # Not `batch`: in a list of a model's layers that is the model's, and is part of M.
+            "batches": Column(whole(1), "1", always_names=False),
         },
         _gemm_sizes,
     ),

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from kernellab.devices.ahead import compile_ahead
+from kernellab.kernels.elementwise import layers
 from kernellab.kernels.elementwise.cases import FUNCTIONS, random_inputs, shifted
 from kernellab.kernels.elementwise.explain import Explanation
 from kernellab.kernels.elementwise.peers import (
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 __all__ = [
     "DIVISIONS",
     "FUNCTIONS",
+    "LAYERS_PEERS",
     "WALK",
     "Bench",
     "grouping",
@@ -41,6 +43,7 @@ __all__ = [
 
 DIVISIONS = {"divisions": r"\b(div|rem)\.", "high multiplies": r"mul\.hi"}
 """What to count in the PTX."""
+LAYERS_PEERS = ("PyTorch", "torch.compile", "cuBLASLt", "cuDNN")
 Styles = Mapping[str, Mapping[str, Any]]
 """By a variant's name: its changes to the generator's `Style`."""
 Arrays = Sequence[Any]
@@ -136,6 +139,27 @@ class Bench:
             name, calls | rivals, args, reference=_gradients, rtol=0, nbytes=nbytes, call_every=3
         )
 
+    def epilogue(self, case: Any) -> Any:
+        """The function that is generated for a layer's epilogue."""
+        args = layers.random_operands(self._device, case, self._seed)
+        source = layers.variants_of(case)["an epilogue"].explain(*args).groups[-1].source
+        return self._lab.code(_function_in(source, "apply_epilogue", "element"))
+
+    def layers(self, cases: Mapping[str, Any], *, compiled: bool) -> dict[str, Comparison]:
+        """Each layer with an epilogue, with a pass, as kl.fuse chooses, and by the peers."""
+        results = {}
+        for name, case in cases.items():
+            args = layers.random_operands(self._device, case, self._seed)
+            options = layers.meeting(self._device, case, args, compiled=compiled)
+            results[name] = self._lab.compare(name, **options)
+        return results
+
+
+def _function_in(source: str, *names: str) -> str:
+    """The first that is there of these generated functions."""
+    start = next(at for name in names if (at := source.find(f"INLINE void {name}")) >= 0)
+    return source[start : source.index("\n}", start) + 2]
+
 
 def _backward(vjp: Any) -> Any:
     return lambda *args: vjp(*args[:-1], cotangent=args[-1])
@@ -173,9 +197,7 @@ def groups_of(variants: Mapping[str, Any], args: Arrays, *, backward: bool = Fal
 
 def last_element(plan: Explanation) -> str:
     """The generated function that the last group applies to each element."""
-    source = plan.groups[-1].source
-    start = source.index("INLINE void element")
-    return source[start : source.index("\n}", start) + 2]
+    return _function_in(plan.groups[-1].source, "element")
 
 
 def predictions(

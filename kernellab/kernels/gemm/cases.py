@@ -25,13 +25,30 @@ _SAMPLED_ROWS = 64
 
 
 def rehearsal(
-    device: Device, call: Callable[..., Any], sizes: Shape, dtype: str, layout: str = "NN"
+    device: Device,
+    call: Callable[..., Any],
+    sizes: Shape,
+    dtype: str,
+    layout: str = "NN",
+    batches: int = 1,
 ) -> Callable[[], Any]:
     """`call` on operands that hold anything, for `compile_ahead`. `sizes` is (M, N, K)."""
     m, n, k = sizes
-    orders = [(0, 1) if order == "C" else (1, 0) for order in LAYOUTS[layout]]
-    layouts = list(zip(((m, k), (k, n)), orders, strict=True))
+    batch = (batches,) * (batches > 1)
+    orders = [_axes(order, 2 + len(batch)) for order in LAYOUTS[layout]]
+    layouts = list(zip(((*batch, m, k), (*batch, k, n)), orders, strict=True))
     return lambda: call(*(device.array(device.empty(s, dtype, order)) for s, order in layouts))
+
+
+def _axes(order: str, rank: int) -> Shape:
+    """From the slowest in memory to the fastest. A batch's matrices lie one after another."""
+    *batch, rows, columns = range(rank)
+    return (*batch, rows, columns) if order == "C" else (*batch, columns, rows)
+
+
+def _stored(x: NDArray[Any], order: str) -> NDArray[Any]:
+    axes = _axes(order, x.ndim)
+    return np.ascontiguousarray(x.transpose(axes)).transpose(axes)
 
 
 class Product:
@@ -49,14 +66,13 @@ class Product:
         self.dtype, self.accumulation = dtype, accumulation
         a, b = (quantised(values, dtype) for values in data)
         self._out_dtype = np.dtype(out_dtype) if out_dtype else RESULT_TYPES[a.dtype]
-        orders: Any = LAYOUTS[layout]
         self._operands = tuple(
-            device.asarray(np.asarray(x, order=order))
-            for x, order in zip((a, b), orders, strict=True)
+            device.asarray(_stored(x, order))
+            for x, order in zip((a, b), LAYOUTS[layout], strict=True)
         )
-        (m, k), n = a.shape, b.shape[1]
-        self.flops = 2 * m * n * k
-        self.nbytes = a.nbytes + b.nbytes + m * n * self._out_dtype.itemsize
+        rows, (k, n) = math.prod(a.shape[:-1]), b.shape[-2:]
+        self.flops = 2 * rows * n * k
+        self.nbytes = a.nbytes + b.nbytes + rows * n * self._out_dtype.itemsize
 
         # float32 holds the float64 answer far more finely than a 16-bit result can.
         kept = {"int32": np.int32, "float16": np.float32, "bfloat16": np.float32}.get(

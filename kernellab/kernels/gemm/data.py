@@ -20,8 +20,14 @@ def published_data(m: int, n: int, k: int) -> Pair:
     return np.resize(period, (m, k)), np.resize(period, (k, n))
 
 
-def random_data(m: int, n: int, k: int, seed: int) -> Pair:
-    a, b = np.empty((m, k), np.float32), np.empty((k, n), np.float32)
+def batches_of(case: Any) -> int:
+    """How many products a case's one call makes."""
+    return int(getattr(case, "batches", 1))
+
+
+def random_data(m: int, n: int, k: int, seed: int, *, batches: int = 1) -> Pair:
+    batch = (batches,) * (batches > 1)
+    a, b = np.empty((*batch, m, k), np.float32), np.empty((*batch, k, n), np.float32)
     for number, values in enumerate((a, b)):
         each_slice(values.shape, functools.partial(_fill_randomly, values, (seed, number)))
     return a, b

@@ -10,7 +10,7 @@ from kernellab.devices.ahead import compile_ahead
 from kernellab.devices.view import Shape
 from kernellab.kernels.gemm import cublas, portable, tensor_cores
 from kernellab.kernels.gemm.cases import LAYOUTS, Product, rehearsal
-from kernellab.kernels.gemm.data import Pair, published_data, random_data
+from kernellab.kernels.gemm.data import Pair, batches_of, published_data, random_data
 from kernellab.kernels.gemm.peers import cublas_gemm, cublas_lt_candidates, numpy_blas
 from kernellab.kernels.gemm.public import matmul
 from kernellab.kernels.gemm.run import FOLDER
@@ -84,8 +84,12 @@ class Bench:
         wanted = [(rung(name), shape, *kind) for kind, names in LADDERS.items() for name in names]
         wanted += [(matmul, shape, dtype, layout) for dtype, _ in LADDERS for layout in LAYOUTS]
         wanted += [(rung("ours"), shape, dtype, "NN") for dtype, _ in LADDERS]
-        wanted += [(rung("ours"), shape_of(case), case.dtype, case.layout) for case in cases]
-        compile_ahead(self._device, [rehearsal(self._device, *each) for each in wanted])
+        calls = [rehearsal(self._device, *each) for each in wanted]
+        calls += [
+            rehearsal(self._device, rung("ours"), shape_of(c), c.dtype, c.layout, batches_of(c))
+            for c in cases
+        ]
+        compile_ahead(self._device, calls)
 
     def product(
         self, data: Pair, dtype: str, layout: str = "NN", sums: str | None = None
@@ -189,8 +193,8 @@ class Bench:
         results, calls = {}, {"ours": rung("ours"), "kl.matmul": matmul} | self.peers
         for name, case in cases.items():
             m, n, k = shape_of(case)
-            product = self.product(random_data(m, n, k, self._seed), case.dtype, case.layout)
-            results[name] = self.race(name, product, calls)
+            data = random_data(m, n, k, self._seed, batches=batches_of(case))
+            results[name] = self.race(name, self.product(data, case.dtype, case.layout), calls)
         return results
 
     def source(self, *ideas: str) -> Any:

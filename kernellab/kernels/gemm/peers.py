@@ -81,7 +81,7 @@ def _by_blas(a: Any, b: Any, out: Any) -> None:
     if a.dtype.itemsize >= 4:
         np.matmul(a, b, out=out)
     else:
-        wide = np.float64 if a.dtype == np.int8 and a.shape[1] > _EXACT_INT8_TERMS else np.float32
+        wide = np.float64 if a.dtype == np.int8 and a.shape[-1] > _EXACT_INT8_TERMS else np.float32
         out[...] = a.astype(wide) @ b.astype(wide)
 
 
@@ -95,7 +95,7 @@ def float64_answer(device: Device, a: Any, b: Any, dtype: Any) -> tuple[Any, flo
             exact = _widened(device, a) @ _widened(device, b)
         else:
             exact = reference.matmul(to_numpy(a), to_numpy(b))
-        return exact.astype(dtype, copy=False), float(max(exact.max(), -exact.min()))
+        return exact.astype(dtype, order="C", copy=False), float(max(exact.max(), -exact.min()))
 
 
 def _widened(device: Device, x: Any) -> Any:

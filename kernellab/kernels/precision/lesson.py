@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,21 @@ from kernellab.kernels.gemm.run import FOLDER, problem_of, target_of
 from kernellab.results.comparison import Comparison
 from kernellab.results.plots import plot_speed_and_error
 
-__all__ = ["FOLDER", "Bench", "modelled_errors", "positive", "random_data", "shape_of"]
+__all__ = [
+    "FOLDER",
+    "PEERS",
+    "Bench",
+    "measured_errors",
+    "modelled_errors",
+    "positive",
+    "random_data",
+    "shape_of",
+]
 
 _FLOAT8 = "float8_e4m3fn"
 _MODELLED_SIDE = 16
+_SCALED_MM = "torch._scaled_mm"
+PEERS = ("cuBLAS", "NumPy", _SCALED_MM)
 
 
 def positive(data: Pair) -> Pair:
@@ -54,6 +65,20 @@ def modelled_errors(data: Pair) -> Rows:
         {"sums": name, "relative error": f"{_relative_error(result, corner):.1e}"}
         for name, result in results.items()
     ]
+
+
+def measured_errors(results: Mapping[str, Comparison]) -> Rows:
+    """For each of `meet_peer`'s float32 cases: the device variants' errors from float64."""
+    lines = (
+        {"case": name}
+        | {
+            label: f"{row.facts['relative_error']:.2e}"
+            for label, row in result.rows.items()
+            if "relative_error" in row.facts
+        }
+        for name, result in results.items()
+    )
+    return [line for line in lines if len(line) > 1]
 
 
 def _scaled_mm() -> Callable[..., Any]:
@@ -145,16 +170,22 @@ class Bench(gemm.Bench):
         return product, functools.partial(matmul, out_dtype="bfloat16")
 
     def meet_peer(self, name: str, case: Any) -> Comparison:
-        """A case of float32 or e4m3: our kernels beside the best library's."""
+        """A case of float32 or e4m3: our kernels, and kl.matmul, beside the best library's."""
         m, n, k = shape_of(case)
         data = random_data(m, n, k, self._seed)
         if case.dtype == "float32":
             product: Product = _MayEmulate(self._device, data, "float32", "NT")
-            calls = self.peers | {"ours": functools.partial(matmul, emulate=True, vendor=False)}
-            return self.race(name, product, calls)
-        product, ours = self._in_8_bits(data, _FLOAT8)
-        peers = {"torch._scaled_mm": _scaled_mm()} if self.has_cublas else self.peers
-        return self.race(name, product, peers | {"ours": ours})
+            call, peers = functools.partial(matmul, emulate=True), self.peers
+        else:
+            product, call = self._in_8_bits(data, _FLOAT8)
+            peers = {_SCALED_MM: _scaled_mm()} if self.has_cublas else self.peers
+        calls = peers | {"ours": functools.partial(call, vendor=False), "kl.matmul": call}
+        result = self.race(name, product, calls)
+        if case.dtype == "float32":  # In 8 bits, rounding the operands hides all else.
+            entries = {label: (product, each) for label, each in calls.items()}
+            for label, error in self.errors(result, entries).items():
+                result.add_facts(label, {"relative_error": error} if error > 0 else {})
+        return result
 
     def errors_from(self, data: Pair, result: Comparison, entries: Entries) -> dict[str, float]:
         """Each variant's relative error from float64 on `data`; NaN if it could not run."""

@@ -1,6 +1,7 @@
 """NumPy, CuPy and PyTorch as variants. One that cannot run here is listed as unavailable."""
 
 import importlib.util
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -61,9 +62,18 @@ def compiled_peer(
         torch.compiler.reset()  # After a few shapes it would fall back to eager without a word.
         compiled = torch.compile(make(torch), dynamic=False, fullgraph=True, options=options)
 
+        has_compiled = False
+
         def call(*args: Any) -> Any:
+            nonlocal has_compiled
             try:
-                return compiled(*args)
+                if has_compiled:
+                    return compiled(*args)
+                # The compiler's remarks are for PyTorch's developers, and name the machine's paths.
+                with warnings.catch_warnings(action="ignore"):
+                    result = compiled(*args)
+                has_compiled = True
+                return result
             except torch._dynamo.exc.TorchDynamoException as error:
                 cause = str(error).strip().splitlines()[0]
                 raise Unavailable(f"torch.compile failed: {cause}") from error

@@ -1,5 +1,6 @@
 """The cases that are more than one plain product: batches, and layers with an epilogue."""
 
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -60,6 +61,7 @@ def test_every_way_to_run_a_layer_gives_its_answer(device, tmp_path, full):
     assert {row.status for row in rows.values()} <= {"ok", "unavailable"}, rows
     assert not any(row.doubts for row in rows.values())
     assert len(rows["an epilogue"].launches) < len(rows["a pass"].launches)
+    assert re.fullmatch(r"(?s)INLINE \w+ apply_epilogue\(.*return .*}", bench.epilogue(case).text)
 
 
 def test_a_layer_without_its_bias_is_wrong(device, tmp_path):

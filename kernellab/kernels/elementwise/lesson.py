@@ -3,6 +3,7 @@
 import difflib
 import functools
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -143,7 +144,7 @@ class Bench:
         """The function that is generated for a layer's epilogue."""
         args = layers.random_operands(self._device, case, self._seed)
         source = layers.variants_of(case)["an epilogue"].explain(*args).groups[-1].source
-        return self._lab.code(_function_in(source, "apply_epilogue", "element"))
+        return self._lab.code(_each_elements_function(source))
 
     def layers(self, cases: Mapping[str, Any], *, compiled: bool) -> dict[str, Comparison]:
         """Each layer with an epilogue, with a pass, as kl.fuse chooses, and by the peers."""
@@ -155,10 +156,10 @@ class Bench:
         return results
 
 
-def _function_in(source: str, *names: str) -> str:
-    """The first that is there of these generated functions."""
-    start = next(at for name in names if (at := source.find(f"INLINE void {name}")) >= 0)
-    return source[start : source.index("\n}", start) + 2]
+def _each_elements_function(source: str) -> str:
+    """Of a generated kernel or epilogue."""
+    found = re.search(r"INLINE \w+ (element|apply_epilogue)\(.*?\n}", source, re.DOTALL)
+    return found[0] if found else source
 
 
 def _backward(vjp: Any) -> Any:
@@ -197,7 +198,7 @@ def groups_of(variants: Mapping[str, Any], args: Arrays, *, backward: bool = Fal
 
 def last_element(plan: Explanation) -> str:
     """The generated function that the last group applies to each element."""
-    return _function_in(plan.groups[-1].source, "element")
+    return _each_elements_function(plan.groups[-1].source)
 
 
 def predictions(

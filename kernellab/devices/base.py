@@ -319,6 +319,10 @@ class Device(ABC):
         """The handle of the one that work goes to, where there can be several."""
         return 0
 
+    def is_capturing(self) -> bool:
+        """Whether work is going into a CUDA graph, so that nothing can be waited for."""
+        return False
+
     def on_stream(self, handle: int) -> AbstractContextManager[Any]:
         return contextlib.nullcontext()
 

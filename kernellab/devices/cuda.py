@@ -219,6 +219,10 @@ class CudaDevice(Device):
     def stream(self) -> int:
         return cupy.cuda.get_current_stream(self.index).ptr  # type: ignore[no-any-return]
 
+    def is_capturing(self) -> bool:
+        stream = self.stream()
+        return bool(stream and runtime.streamIsCapturing(stream))  # The null stream cannot be.
+
     @contextlib.contextmanager
     def on_stream(self, handle: int) -> Iterator[None]:
         with self.activate():

@@ -5,7 +5,7 @@ import numpy as np
 from kernellab.devices.base import PROBES, Device
 from kernellab.devices.group_limit import planned_again_if_refused
 from kernellab.devices.view import Shape, View, dense_strides, memory_order
-from kernellab.kernels.concat.run import move, target_of
+from kernellab.kernels.concat.choice import copy_fastest
 
 
 @planned_again_if_refused
@@ -13,7 +13,7 @@ def copy(device: Device, source: View, target: View) -> None:
     """They have one shape and type."""
     if not source.shape:
         source, target = (v._replace(shape=(1,), strides=(v.nbytes,)) for v in (source, target))
-    move(device, [source], target, memory_order(target.strides)[-1], target_of(device, False))
+    copy_fastest(device, source, target, memory_order(target.strides)[-1])
 
 
 def clear(device: Device, target: View) -> None:

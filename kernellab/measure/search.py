@@ -24,15 +24,16 @@ from kernellab.measure.rounds import (
 )
 from kernellab.measure.timer import timer_of
 from kernellab.measure.tuning_record import STARTED, Record, Trial
-from kernellab.results.estimates import CALL, GPU_BAND, HOST_BAND
+from kernellab.results.estimates import CALL, GPU_BAND, HOST_BAND, speedup, tick_of
 
-Candidate = Callable[[], Checked]
-"""Builds and checks a candidate."""
+Candidate = Callable[[], Checked | Entry]
+"""Builds and checks a candidate. One that gives an Entry is ours, and is trusted from then on."""
 
 _FIRST_SAMPLES, _MORE_SAMPLES, _CALL_SAMPLES = 2, 5, 3
 _MOST_FINALISTS = 4
 _FINAL_SECONDS = 0.2
 _MOST_STARTS = 2
+_LEAST_GAIN = 0.02
 
 
 class Search:
@@ -45,9 +46,14 @@ class Search:
         cold: bool = True,
         seed: int = 0,
         strict: bool = False,
+        favours_first: bool = False,
     ) -> None:
-        """`prepare` is called before a candidate is. Its faults are not put down to that one."""
-        self._prepare, self._strict = prepare, strict
+        """`prepare` is called before a candidate is. Its faults are not put down to that one.
+
+        With `favours_first`, another wins only if the final shows that it is faster than the first.
+        """
+        self._prepare, self._strict, self._favours_first = prepare, strict, favours_first
+        self._unproven: set[str] = set()
         self._device, self._record, self._cold, self._seed = device, record, cold, seed
         self._hopeless = 2.0 if device.info.is_cpu else 1.3  # Times the best so far.
         self.spent_s = 0.0
@@ -67,12 +73,16 @@ class Search:
         while times:
             cutoff = min(times.values()) * self._hopeless
             fastest = sorted(times, key=times.__getitem__)[:_MOST_FINALISTS]
+            first = next(iter(times))
             finalists = [
-                n for n in dict.fromkeys([next(iter(times)), *fastest]) if times[n] <= cutoff
+                name
+                for name in dict.fromkeys([first, *fastest])
+                if times[name] <= cutoff or (name == first and self._favours_first)
             ]
             self.final = final = self._final({name: candidates[name] for name in finalists}, times)
             if final:
-                self._record.best = min(final, key=final.__getitem__)
+                proven = (name for name in final if name not in self._unproven)
+                self._record.best = min(proven, key=final.__getitem__)
                 self._record.save()
                 return self._record.best
         raise RuntimeError(self._none_works(list(candidates)))
@@ -90,7 +100,7 @@ class Search:
         self._record.save()
         start = time.perf_counter()
         try:
-            trial = self._timed(Entry.of(name, candidate(), self._device), best_us)
+            trial = self._timed(self._entry(name, candidate), best_us)
         except Exception as error:
             row = refused(name, error)
             trial = Trial(row.status, reason=row.reason)
@@ -104,11 +114,17 @@ class Search:
             require_working(self._device, f"the candidate {name}", trial.reason)
         return trials[name]
 
+    def _entry(self, name: str, candidate: Candidate) -> Entry:
+        built = candidate()
+        return built if isinstance(built, Entry) else Entry.of(name, built, self._device)
+
     def _timed(self, entry: Entry, best_us: float) -> Trial:
         timer = timer_of(self._device)
         more = functools.partial(sample_alone, timer, entry, self._cold)
         if (least := min(more(_FIRST_SAMPLES))) > best_us * self._hopeless:
             return Trial("dropped", least, f"{least / best_us:.2f} times the best so far")
+        if not entry.trial:
+            return Trial("ok", statistics.median(more(_MORE_SAMPLES)))
         us, call_us = map(statistics.median, (more(_MORE_SAMPLES), more(_CALL_SAMPLES, CALL)))
         doubt = doubt_about_device_time(timer, entry, self._cold)
         check_afterwards([entry])
@@ -124,19 +140,21 @@ class Search:
         self, finalists: Mapping[str, Candidate], times: dict[str, float]
     ) -> dict[str, float]:
         """Their times in interleaved rounds. Empty if one fails now; that one leaves `times`."""
+        self._unproven = set()
         if len(finalists) == 1:
             return {name: times[name] for name in finalists}
         for final in self._record.finals:
-            if final.keys() == finalists.keys():
+            if final.keys() == finalists.keys() and not self._favours_first:  # That needs samples.
                 return final
         self._prepare()
         entries = []
         for name, candidate in finalists.items():
             try:
-                entry = Entry.of(name, candidate(), self._device)
+                entry = self._entry(name, candidate)
             except Exception as error:
                 entry = Entry(name, lambda: None, [], error=error)
             may_be_elsewhere = bool(self._record.trials[name].reason)  # Or dropped, so not asked.
+            may_be_elsewhere &= bool(entry.trial)
             entries.append(
                 replace(entry, metrics=[CALL] if may_be_elsewhere else entry.metrics[-1:])
             )
@@ -148,6 +166,8 @@ class Search:
             if len({tuple(entry.metrics) for entry in entries}) == 1 and entries[0].metrics:
                 final = {entry.name: entry.median_us(entry.metrics[0]) for entry in entries}
                 self._record.finals.append(final)
+                if self._favours_first:
+                    self._unproven = self._not_faster(*entries, band=max(band, _LEAST_GAIN))
                 return final
             # All must be timed in one way.
             entries = [replace(each, metrics=[CALL], samples={}) for each in entries]
@@ -160,6 +180,18 @@ class Search:
                 self._record.save()
                 require_working(self._device, f"the candidate {entry.name}", row.reason)
         return {}
+
+    def _not_faster(self, first: Entry, *others: Entry, band: float) -> set[str]:
+        (metric,), slower = first.metrics, set()
+        for entry in others:
+            sides = entry.samples[metric], first.samples[metric]
+            shared = sorted(sides[0].keys() & sides[1].keys())
+            own, theirs = ([statistics.median(side[n]) for n in shared] for side in sides)
+            tick = tick_of(us for side in sides for each in side.values() for us in each)
+            found = speedup(own, theirs, band=band, metric=metric, seed=self._seed, tick=tick)
+            if found.verdict != "faster":
+                slower.add(entry.name)
+        return slower
 
     def _none_works(self, names: list[str]) -> str:
         # Forgotten, since the cause may lie outside the key: in the reference, say.

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import math
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -25,13 +26,19 @@ class Trial(NamedTuple):
     starts: int = 1
 
 
+def has_records(folder: str = "") -> bool:
+    """If not, no call need work out its key."""
+    return os.path.isdir(cache_folder() / "tuning" / folder)  # noqa: PTH112  Never raises.
+
+
 class Record:
     """Candidates go by name. `key` must hold everything that their times depend on."""
 
-    def __init__(self, key: Sequence[str] | None) -> None:
+    def __init__(self, key: Sequence[str] | None, folder: str = "") -> None:
         """With no key, nothing is read or written."""
         name = hashlib.sha256(json.dumps(key).encode()).hexdigest()
-        self._path = None if key is None else cache_folder() / "tuning" / f"{name}.json"
+        self._path = None if key is None else cache_folder() / "tuning" / folder / f"{name}.json"
+        self.name = str(self._path)
         self.trials: dict[str, Trial] = {}
         self.finals: list[dict[str, float]] = []
         """Each is the finalists' times from one set of interleaved rounds."""

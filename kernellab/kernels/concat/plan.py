@@ -36,6 +36,7 @@ def plan(
     pieces: Sequence[Layout], joined: Layout, axis: int, itemsize: int, target: Target
 ) -> list[Launch]:
     """The launches that move every piece to or from its part of the joined array."""
+    target = target._replace(threads=target.setting.threads or target.threads)
     order = memory_order(joined.strides)
     outer, inner = order[: order.index(axis)], order[order.index(axis) :]
     rows = math.prod(joined.shape[each] for each in outer)
@@ -84,14 +85,16 @@ def _row_pitch(
 
 def _plan_rows(joined: Joined, target: Target, pieces: Sequence[Rows]) -> Launch:
     if target.is_cpu:
-        return tiles.plan_blocked(pieces, joined)
+        return tiles.plan_blocked(pieces, joined, target)
     numbers = [joined.pitch, joined.misalignment]
     for piece in pieces:
         numbers += piece.column, piece.width, piece.pitch, piece.misalignment
     unit = widest_unit(numbers)
     width = sum(piece.width for piece in pieces)
     has_gaps = pieces[-1].column + pieces[-1].width - pieces[0].column > width
-    if unit == VECTOR and not has_gaps and width >= _DIRECT_WIDTH * len(pieces):
+    kernel = target.setting.kernel
+    is_direct = kernel == "direct" or (kernel != "staged" and width >= _DIRECT_WIDTH * len(pieces))
+    if unit == VECTOR and not has_gaps and is_direct:
         return _plan_direct(pieces, joined, width // VECTOR, target)
     return tiles.plan_staged(pieces, joined, unit, target)
 

@@ -10,6 +10,24 @@ VECTOR = 16
 """Bytes in the widest access."""
 
 
+class Setting(NamedTuple):
+    """What a search varies. Each field's default leaves it to the plan."""
+
+    kernel: str = ""
+    """Where the pieces allow it."""
+    threads: int = 0
+    items: int = 0
+    """The vectors or units that a thread has in flight."""
+    repeats: int = 0
+    """The tiles that a work-group stages."""
+    tile: int = 0
+    """The side of a transposed square, or the vectors in a CPU's tile."""
+
+    def __str__(self) -> str:
+        changed = [f"{name}={value}" for name, value in self._asdict().items() if value]
+        return ", ".join(changed) or "as planned"
+
+
 class Target(NamedTuple):
     """The direction, and what a plan needs to know of the device."""
 
@@ -22,6 +40,7 @@ class Target(NamedTuple):
     threads: int = 256
     least_groups: int = 1024
     """Enough work-groups to keep the device busy."""
+    setting: Setting = Setting()
 
 
 class Layout(NamedTuple):

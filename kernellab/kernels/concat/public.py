@@ -14,7 +14,7 @@ from kernellab.arrays.kinds import is_array, to_numpy
 from kernellab.arrays.tape import Recorded, Tape
 from kernellab.devices.base import Device
 from kernellab.devices.view import Shape, View, shared_order
-from kernellab.kernels.concat.run import move, target_of
+from kernellab.kernels.concat.choice import move_fastest
 from kernellab.kernels.copy import contiguous
 from kernellab.kernels.dispatch.operator import Operator
 from kernellab.kernels.dispatch.work import Result, Work
@@ -70,7 +70,7 @@ def _plan_concat(device: Device, pieces: Sequence[View], axis: int | None) -> Wo
     return Work(
         lambda shapes: [_with(shapes[0], at, sum(shape[at] for shape in shapes))],
         [Result(first.dtype, shared_order({piece[2:4] for piece in pieces}))],
-        lambda joined: move(device, pieces, joined, at, target_of(device, False)),
+        lambda joined: move_fastest(device, pieces, joined, at, splits=False),
     )
 
 
@@ -94,7 +94,7 @@ def _plan_split(device: Device, operands: Sequence[View], cuts: Any, axis: int) 
                     offset=joined.offset + start * joined.strides[axis],
                     shape=_with(joined.shape, axis, stop - start),
                 )
-                move(device, pieces[first:end], stretch, axis, target_of(device, True))
+                move_fastest(device, pieces[first:end], stretch, axis, splits=True)
                 first = end
 
     return Work(shapes, [Result(joined.dtype)] * len(ranges), launch, list)
@@ -116,7 +116,7 @@ def _plan_unstack(device: Device, operands: Sequence[View], axis: int) -> Work:
 
     def launch(*slices: View) -> None:
         pieces = [_with_new_axis(each, axis) for each in slices]
-        move(device, pieces, joined, axis, target_of(device, True))
+        move_fastest(device, pieces, joined, axis, splits=True)
 
     return Work(
         lambda shapes: [_with(shapes[0], axis)] * operator.index(shapes[0][axis]),

@@ -31,8 +31,7 @@ def target_of(device: Device, split: bool) -> Target:
 
 
 def move(device: Device, pieces: Sequence[View], joined: View, axis: int, target: Target) -> None:
-    layouts = tuple(Layout(v.shape, v.strides, v.offset % VECTOR) for v in (joined, *pieces))
-    for launch in _plan(layouts, axis, joined.dtype.itemsize, target):
+    for launch in planned(layouts_of([joined, *pieces]), axis, joined.dtype.itemsize, target):
         kernel = device.kernel(FOLDER / launch.file, launch.kernel, **launch.defines)
         members = [pieces[number] for number in launch.pieces]
         part = joined._replace(offset=joined.offset + launch.joined_shift)
@@ -44,8 +43,13 @@ def move(device: Device, pieces: Sequence[View], joined: View, axis: int, target
             device.perform(_with_uploaded_table(kernel, launch, arguments, members))
 
 
+def layouts_of(views: Sequence[View]) -> tuple[Layout, ...]:
+    return tuple(Layout(view.shape, view.strides, view.offset % VECTOR) for view in views)
+
+
 @functools.lru_cache(maxsize=256)
-def _plan(layouts: tuple[Layout, ...], axis: int, itemsize: int, target: Target) -> list[Launch]:
+def planned(layouts: tuple[Layout, ...], axis: int, itemsize: int, target: Target) -> list[Launch]:
+    """The joined array's layout comes first."""
     return plan(layouts[1:], layouts[0], axis, itemsize, target)
 
 

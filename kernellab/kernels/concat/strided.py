@@ -50,24 +50,25 @@ def plan(
         axes.insert(0, _Axis(run.length // unit, unit, unit))
 
     units = math.prod(axis.length for axis in axes)
+    setting, items = target.setting, target.setting.items or _GATHER_ITEMS
     defines: dict[str, int | str] = {"THREADS": target.threads, "UNIT": unit, "RANK": len(axes)}
-    defines |= {"ITEMS": _GATHER_ITEMS, "INDEX": index_type(units + target.threads * _GATHER_ITEMS)}
+    defines |= {"ITEMS": items, "INDEX": index_type(units + target.threads * items)}
     source_fastest = min(axes, key=lambda axis: abs(axis.source_stride) or math.inf)
-    if (
-        source_fastest is not axes[0]
-        and axes[0].source_stride
-        and min(source_fastest.length, axes[0].length) >= _SHORTEST_TRANSPOSED_SIDE
-    ):
+    is_long = min(source_fastest.length, axes[0].length) >= _SHORTEST_TRANSPOSED_SIDE
+    turns = setting.kernel == "transpose" or (setting.kernel != "gather" and is_long)
+    if source_fastest is not axes[0] and axes[0].source_stride and turns:
         axes = [axes[0], source_fastest, *(a for a in axes[1:] if a is not source_fastest)]
         pack = _pack(axes, unit, starts)
         axes[:2] = (_Axis(n // pack, one * pack, other * pack) for n, one, other in axes[:2])
         side = 64 if unit <= 4 and pack == 1 and target.threads >= 64 else 32
+        side = min(side, setting.tile or side)
+        defines["ITEMS"] = _GATHER_ITEMS  # Only `gather` has a use for it.
         defines |= {"SIDE": side, "PACK": pack, "UNIT": unit * pack}
         squares = ceil_div(axes[0].length, side) * ceil_div(axes[1].length, side)
         piece_groups = squares * math.prod(axis.length for axis in axes[2:])
         kernel, sizes = "transpose", []
     else:
-        piece_groups = ceil_div(units, target.threads * _GATHER_ITEMS)
+        piece_groups = ceil_div(units, target.threads * items)
         kernel, sizes = "gather", [np.uint64(units)]
 
     geometry = [piece.joined_offset for piece in pieces] + [word for axis in axes for word in axis]

@@ -24,20 +24,22 @@ _THREADS_AND_REPEATS = {1: (128, 4), 2: (256, 4), 4: (256, 2)}
 _TURN = 32
 
 
-def plan_blocked(pieces: Sequence[Rows], joined: Joined) -> Launch:
-    return _launch("blocked", {}, 1, pieces, joined, best_cut(pieces, joined, _CPU_TILE_SLOTS), 1)
+def plan_blocked(pieces: Sequence[Rows], joined: Joined, target: Target) -> Launch:
+    cut = best_cut(pieces, joined, target.setting.tile or _CPU_TILE_SLOTS)
+    return _launch("blocked", {}, 1, pieces, joined, cut, 1)
 
 
 def plan_staged(pieces: Sequence[Rows], joined: Joined, unit: int, target: Target) -> Launch:
     unit = min(unit, 4)
     threads, repeats = _THREADS_AND_REPEATS[unit]
-    threads = min(threads, target.threads)
-    slots = threads * _VECTORS
+    threads = target.setting.threads or min(threads, target.threads)
+    vectors, repeats = target.setting.items or _VECTORS, target.setting.repeats or repeats
+    slots = threads * vectors
     cut = best_cut(pieces, joined, slots)
     tiles = ceil_div(joined.rows, cut.band_rows) * sum(strip.tiles for strip in cut.strips)
     repeats = max(1, min(repeats, tiles // target.least_groups))
     defines = _needed_features(pieces, joined, cut)
-    defines |= {"THREADS": threads, "VECTORS": _VECTORS, "UNIT": unit}
+    defines |= {"THREADS": threads, "VECTORS": vectors, "UNIT": unit}
     defines["STAGE_BYTES"] = stage_bytes(slots)
     return _launch("staged", defines, threads, pieces, joined, cut, repeats)
 

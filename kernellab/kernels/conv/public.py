@@ -7,7 +7,6 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from kernellab.arrays.kinds import is_tracing
 from kernellab.devices.base import Device
 from kernellab.devices.view import Shape, View
 from kernellab.kernels.conv.choice import chosen
@@ -17,7 +16,6 @@ from kernellab.kernels.copy import aligned, contiguous
 from kernellab.kernels.dispatch.operator import Operator
 from kernellab.kernels.dispatch.traces import stand_in_among, under_way
 from kernellab.kernels.dispatch.work import Result, Work
-from kernellab.measure.tuning import is_tuning
 
 Choose = Callable[[Device, Problem], Convolve]
 Settings = tuple[Pair, Pair, Pair, int]
@@ -62,7 +60,7 @@ def convolve(
     """`choose` stands in for the model and the searches."""
     if not type(stride) is type(padding) is type(dilation) is type(groups) is int:
         stride, padding, dilation, groups = _checked(stride, padding, dilation, groups)
-    options = stride, padding, dilation, groups, choose, not is_tracing() and is_tuning()
+    options = stride, padding, dilation, groups, choose
     return _CONV2D.call(
         (x, w) if bias is None else (x, w, bias), () if out is None else (out,), options
     )

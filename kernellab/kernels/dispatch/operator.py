@@ -18,10 +18,11 @@ from kernellab.devices.group_limit import planned_again_if_refused
 from kernellab.devices.steps import recorded_by
 from kernellab.devices.view import View, dense_strides
 from kernellab.kernels.copy import copy
-from kernellab.kernels.dispatch import overlap, staging
+from kernellab.kernels.dispatch import overlap, staging, tunable
 from kernellab.kernels.dispatch.prepared import Recording
 from kernellab.kernels.dispatch.recognise import Recogniser, recogniser
 from kernellab.kernels.dispatch.work import Work, check_out
+from kernellab.measure.tuning import carried, is_tuning
 
 MOST_PREPARED = 4096
 _prepared: dict[Hashable, Any] = {}
@@ -50,6 +51,7 @@ def forget() -> None:
 
 
 bundled_files.listeners.append(forget)
+tunable.listeners.append(forget)
 
 
 def _keep(table: dict[Any, Any], key: Hashable, value: Any) -> None:
@@ -98,6 +100,7 @@ class Operator:
         if not (
             entry
             and entry.table is _prepared
+            and entry.key[2] is is_tuning()
             and (places := entry.places_of(everything, options, len(outs)))
         ):
             classes = (*map(type, everything),)
@@ -106,7 +109,7 @@ class Operator:
             fingerprint, places = library.read(
                 everything if are_all else [everything[at] for at in arrays_at]
             )
-            key = self.name, options, len(outs), classes, fingerprint
+            key = self.name, options, is_tuning(), len(outs), classes, fingerprint
             if not (entry := _prepared.get(key)):
                 return self._cold(key, values, outs, may_trace)
             if len(classes) <= _MOST_RECOGNISED:
@@ -139,6 +142,12 @@ class Operator:
             return f"but {self.name} has no gradient rule"
         return "but a call with out= records none" if any(o is not None for o in outs) else ""
 
+    def _tuned_gradient(self, *call: Any) -> Recorded:
+        """On a GPU, autograd goes back on a thread of its own."""
+        assert self.gradient
+        recorded = self.gradient(*call)
+        return recorded._replace(backward=carried(recorded.backward))
+
     @planned_again_if_refused
     def _cold(
         self, key: tuple[Any, ...], values: Sequence[Any], outs: Sequence[Any], may_trace: bool
@@ -151,7 +160,8 @@ class Operator:
             if reason := self.loses_gradients(outs):
                 raise kinds.lost_gradient(arrays.name_of(needy[0]), reason)
             library, (values, signature) = arrays.home()[0], arrays.kept_for_later(values)
-            recorded = library.recorder(self.gradient, values, signature, options)
+            rule = self._tuned_gradient if is_tuning() else self.gradient
+            recorded = library.recorder(rule, values, signature, options)
             if key[-1] is not None and NUMPY not in map(library_of, arrays.by_position.values()):
                 _keep(table, key, _Entry(recorded, table, key))
             return recorded(values)

@@ -51,7 +51,7 @@ def _power_above(number: int) -> int:
     return 1 << (max(number, 1) - 1).bit_length()
 
 
-def _team_for(members: int) -> int:
+def team_for(members: int) -> int:
     return _power_above(members) if members <= WARP else ceil_div(members, WARP) * WARP
 
 
@@ -64,7 +64,7 @@ def by_rows(
 
     def sharing(slots: int, parts: int = 1) -> Sharing:
         span = ceil_div(vectors, parts)
-        team = min(_team_for(max(ceil_div(span, slots), min(span, 8))), target.max_threads)
+        team = min(team_for(max(ceil_div(span, slots), min(span, 8))), target.max_threads)
         threads = team * max(1, min(128, block) // team)
         return Sharing(team, ceil_div(span, team), threads, parts, parts > 1)
 

@@ -1,7 +1,8 @@
 """The kinds of step: each plans its launches for the views that it is given, and makes them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,20 +11,24 @@ from kernellab.devices.base import Device
 from kernellab.devices.source import Source
 from kernellab.devices.steps import Number
 from kernellab.devices.view import Shape, View, broadcast_strides, dense_strides, shared_order
-from kernellab.kernels.elementwise import generate, generate_rows
+from kernellab.kernels.dispatch.tunable import Tunable
+from kernellab.kernels.elementwise import alternatives, generate, generate_rows
 from kernellab.kernels.elementwise.graph import Graph
-from kernellab.kernels.elementwise.grouping import Step
+from kernellab.kernels.elementwise.grouping import PARTIAL_SUMS, Step
 from kernellab.kernels.elementwise.passes import Passes
 from kernellab.kernels.elementwise.plan import VECTOR, Operand, Plan, Style, plan
 from kernellab.kernels.elementwise.row_walks import OnACpu, OnAGpu
 from kernellab.kernels.elementwise.schedule import Schedule, schedule
 from kernellab.kernels.elementwise.sharing import Needs, Target
 from kernellab.kernels.elementwise.table import calls_built_in
+from kernellab.measure.closeness import Tolerance
+from kernellab.measure.tuning_record import Record
 
 Scalars = dict[int, Number | np.generic]
 """By node: the kernels' scalar arguments."""
 
 _LONG_GROUP = 100  # Operations. Beyond this, arithmetic binds, and lanes only slow the compiler.
+_ADDING = ("sum", "mean", "var", PARTIAL_SUMS)
 
 
 def target_of(device: Device, style: Style | None) -> Target:
@@ -78,14 +83,26 @@ class Fusion(Runner):
 
     def run(self, views: Sequence[View], scalars: Scalars) -> None:
         if not self.is_empty:
-            self._launch(views, [scalars[number] for number in self.group.numbers])
+            numbers = [scalars[number] for number in self.group.numbers]
+            self.launch(views, numbers, self._chosen(views, numbers))
 
     def described(self, views: Sequence[View]) -> tuple[str, str]:
         """Its schedule in words, and its source."""
-        return "", generate.kernel_text(self.group, self._plan(views).form)
+        return self.described_as(views, self._chosen(views))
 
-    def _launch(self, views: Sequence[View], numbers: Sequence[Any]) -> None:
-        found = self._plan(views)
+    def _chosen(self, views: Sequence[View], numbers: Sequence[Any] = ()) -> Style | None:
+        return self._style or _Styles(self, views, numbers).winner()
+
+    def styles(self, views: Sequence[View]) -> dict[str, Style]:
+        """For a search, by name."""
+        target = target_of(self.device, None)
+        return alternatives.styles(self._usual(), lambda style: self._plan(views, style), target)
+
+    def described_as(self, views: Sequence[View], style: Style | None) -> tuple[str, str]:
+        return "", generate.kernel_text(self.group, self._plan(views, style).form)
+
+    def launch(self, views: Sequence[View], numbers: Sequence[Any], style: Style | None) -> None:
+        found = self._plan(views, style)
         source = self._source(generate.kernel_text(self.group, found.form))
         kernel = self.device.kept_kernel(source, generate.NAME, {})
         kernel.launch(
@@ -95,13 +112,16 @@ class Fusion(Runner):
     def _source(self, text: str) -> Source:
         return generate.source_of(text, not generate.may_contract(self.graph))
 
-    def _plan(self, views: Sequence[View]) -> Plan:
-        info, style = self.device.info, self._style
-        if not style and info.is_cpu:
-            # Intel's compiler vectorises built-in functions only across a group's threads.
-            calls = self._calls_built_ins(self.step.nodes)
-            style = Style(stretch_threads=info.threads_in_a_vector if calls else 1)
-        style = style or Style(threads=min(256, info.max_threads))
+    def _usual(self) -> Style:
+        info = self.device.info
+        if not info.is_cpu:
+            return Style(threads=min(256, info.max_threads))
+        # Intel's compiler vectorises built-in functions only across a group's threads.
+        calls = self._calls_built_ins(self.step.nodes)
+        return Style(stretch_threads=info.threads_in_a_vector if calls else 1)
+
+    def _plan(self, views: Sequence[View], style: Style | None) -> Plan:
+        style = style or self._usual()
         style = style._replace(most_lanes=1) if len(self.step.nodes) > _LONG_GROUP else style
         return plan(self.shape, self._operands(views), style)
 
@@ -143,8 +163,14 @@ class Reduction(Fusion):
     def order(self, views: Sequence[View], store: int) -> Shape | None:
         return None if store in self.passes.partial_sums else super().order(views, store)
 
-    def described(self, views: Sequence[View]) -> tuple[str, str]:
-        found = self._schedule(views)
+    def styles(self, views: Sequence[View]) -> dict[str, Style]:
+        found = alternatives.sharings(
+            lambda target: self._schedule(views, Style(target=target)), self._needs, self._target
+        )
+        return {name: Style(sharing=sharing) for name, sharing in found.items()}
+
+    def described_as(self, views: Sequence[View], style: Style | None) -> tuple[str, str]:
+        found = self._schedule(views, style)
         return f"{found.described()}, in {_counted(self._needs.passes)}", self._text(found)
 
     def _text(self, found: Schedule) -> str:
@@ -153,15 +179,15 @@ class Reduction(Fusion):
     def reads(self, views: Sequence[View]) -> dict[int, int]:
         """How often each load that is read more than once is. A CPU's cache holds a short row."""
         form, uses = (
-            self._schedule(views).form,
+            self._schedule(views, self._chosen(views)).form,
             [n for each in self.passes.passes for n in each.arrays],
         )
         if form.is_held or (self._target.is_cpu and not form.is_split):
             return {}
         return {number: uses.count(number) for number in uses}
 
-    def _launch(self, views: Sequence[View], numbers: Sequence[Any]) -> None:
-        found = self._schedule(views)
+    def launch(self, views: Sequence[View], numbers: Sequence[Any], style: Style | None) -> None:
+        found = self._schedule(views, style)
         source = self._source(self._text(found))
         states = math.prod(found.kept) * found.parts
         sizes = self._needs.state_bytes if found.form.is_split else ()
@@ -177,7 +203,7 @@ class Reduction(Fusion):
             geometry = generate_rows.geometry_arguments(found, teams, busy, phase)
             kernel.launch(groups, threads, *views, *saved, *numbers, *geometry)
 
-    def _schedule(self, views: Sequence[View]) -> Schedule:
+    def _schedule(self, views: Sequence[View], style: Style | None) -> Schedule:
         assert self.step.rows
         shape, axes = self.step.rows
         operands = self._operands(views)
@@ -188,8 +214,37 @@ class Reduction(Fusion):
                 aligned = math.gcd(VECTOR, self._length * operands[at].itemsize) % VECTOR
                 operands[at] = operands[at]._replace(strides=places, misalignment=aligned)
         operands += [Operand(places, 0)] * self.passes.has_places
-        sharing = self._style.sharing if self._style else None
-        return schedule(shape, axes, operands, self._needs, self._target, sharing)
+        target, sharing = (style.target, style.sharing) if style else (None, None)
+        return schedule(shape, axes, operands, self._needs, target or self._target, sharing)
+
+
+class _Styles(Tunable[Style]):
+    """What `kl.tuning()` chooses among for one step. Its generated source stands for the step."""
+
+    operator = "fuse"
+
+    def __init__(self, step: Fusion, views: Sequence[View], numbers: Sequence[Any]) -> None:
+        super().__init__(step.device, views[: len(step.arrays)], views[len(step.arrays) :])
+        self._step, self._views, self._numbers = step, views, numbers
+
+    def record(self) -> Record:
+        step = self._step
+        layouts = [(v.shape, v.strides, v.dtype.name, v.offset % VECTOR) for v in self._views]
+        facts = step.described_as(self._views, None), step.graph.is_exact, step.step.rows
+        return self.record_for(Path(__file__).parent, facts, layouts)
+
+    def candidates(self) -> Mapping[str, Style]:
+        return self._step.styles(self._views)
+
+    def run(self, candidate: Style, operands: Sequence[View], results: Sequence[View]) -> None:
+        self._step.launch([*operands, *results], self._numbers, candidate)
+
+    def tolerance(self) -> Tolerance | None:
+        """Sums may be added in another order. Otherwise exact=True keeps its bits."""
+        graph = self._step.graph
+        nodes = (graph.nodes[number] for number in self._step.step.nodes)
+        adds = any(n.operation in _ADDING and n.dtype.kind == "f" for n in nodes)
+        return Tolerance() if adds or not graph.is_exact else None
 
 
 def _counted(passes: int) -> str:

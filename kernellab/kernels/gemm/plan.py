@@ -16,15 +16,15 @@ from kernellab.kernels.gemm.problem import (
 )
 
 RUNGS = (*portable.RUNGS, *tensor_cores.RUNGS)
-OURS, UNSPLIT, FASTEST = "ours", "unsplit", "fastest"
+OURS, UNSPLIT, FASTEST, CUBLAS = "ours", "unsplit", "fastest", "cublas"
 
 Route = str | Choice
 """A rung; OURS for the best of them, UNSPLIT for that without split-K, FASTEST to allow cuBLAS
-too; or one Choice."""
+too; CUBLAS, where `cublas_takes` the problem; or one Choice."""
 
 
 def plan(route: Route, problem: Problem, target: Target) -> Plan:
-    if route == FASTEST and target.has_cublas and _suits_cublas(problem, target):
+    if route == CUBLAS or (route == FASTEST and _suits_cublas(problem, target)):
         if problem.dtype == "int8":  # cuBLAS uses tensor cores only if both operands are K-major.
             return Plan("cublas", with_operands(problem, ("C",), ("F",), ALIGNMENT))
         return Plan("cublas", with_operands(problem, ("C", "F"), ("C", "F"), 1))
@@ -68,17 +68,24 @@ def _for_rung(rung: str, problem: Problem, target: Target) -> Choice:
     return Choice(rung, sm80.TILE) if rung == "mma_sync" else sm90.best_for(rung, problem, target)
 
 
-def _suits_cublas(problem: Problem, target: Target) -> bool:
-    """Whether cuBLAS takes the problem in one call, and is the faster route."""
+def cublas_takes(problem: Problem, target: Target) -> bool:
+    """In one call."""
     _, n, k = problem.sizes
     if problem.c.pitch("C") is None or max(max(each[2:4]) for each in problem[:3]) >= 2**31:
         return False
-    if len(problem.batch) > 1 or problem.out_dtype:
+    if not target.has_cublas or len(problem.batch) > 1 or problem.out_dtype:
         return False
-    if "wgmma" in target.instructions:
-        if problem.dtype in TENSOR_TYPES:
-            return not sm90.beats_cublas(problem, target)
-        return not plain_gpu.beats_cublas(problem)
     if problem.dtype == "int8":
         return n % 4 == k % 4 == 0 and problem.c.pitch("C", ALIGNMENT) is not None
     return True
+
+
+def _suits_cublas(problem: Problem, target: Target) -> bool:
+    """Whether it takes the problem, and is the faster route."""
+    if not cublas_takes(problem, target):
+        return False
+    if "wgmma" not in target.instructions:
+        return True
+    if problem.dtype in TENSOR_TYPES:
+        return not sm90.beats_cublas(problem, target)
+    return not plain_gpu.beats_cublas(problem)

@@ -17,11 +17,10 @@ from kernellab.kernels.dispatch.traces import stand_in_among, under_way
 from kernellab.kernels.dispatch.work import Result, Work
 from kernellab.kernels.gemm import batches
 from kernellab.kernels.gemm.batches import LONGEST_SIDE
-from kernellab.kernels.gemm.emulate import emulation, run_emulation
+from kernellab.kernels.gemm.choice import EMULATED, Routes
 from kernellab.kernels.gemm.gradient import gradient_of
 from kernellab.kernels.gemm.plan import FASTEST, OURS, Route
 from kernellab.kernels.gemm.problem import FLOAT8_TYPES, MOST_BATCH_AXES
-from kernellab.kernels.gemm.run import multiply, problem_of, target_of
 
 _FLOATS = (np.float64, np.float32, np.float16, ml_dtypes.bfloat16)
 RESULT_TYPES = {np.dtype(each): np.dtype(each) for each in _FLOATS}
@@ -152,7 +151,7 @@ def fill(
         dense = device.empty(c.shape, c.dtype)
         fill(device, copied(device, a), copied(device, b), dense, route, tf32, emulate)
         copy(device, dense, c)
-    elif emulate and (planned := emulation(problem_of(a, b, c), target_of(device, False))):
-        run_emulation(device, planned, a, b, c)
     else:
-        multiply(device, a, b, c, route, tf32)
+        routes = Routes(device, a, b, c, route, tf32, emulate)
+        winner = routes.winner() if route in (FASTEST, OURS) else None
+        routes.run(winner or (EMULATED if emulate else route), (a, b), (c,))

@@ -30,3 +30,9 @@ def widened(device: Device, view: View) -> View:
     batch = zip(source.shape[:-2], wide.strides[:-2], strict=True)
     strides = (*(stride * (length > 1) for length, stride in batch), *wide.strides[-2:])
     return wide._replace(shape=view.shape, strides=strides)
+
+
+def as_widened(view: View) -> View:
+    """Its layout, near enough for a choice of kernel."""
+    strides = tuple(2 * stride for stride in view.strides)
+    return View(None, 0, view.shape, strides, np.dtype(np.float16))

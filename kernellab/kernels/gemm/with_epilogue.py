@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from kernellab._arithmetic import ceil_div
 from kernellab.devices.base import Device
 from kernellab.devices.view import View, dense_strides
 from kernellab.kernels.gemm import batches
+from kernellab.kernels.gemm.choice import Routes
 from kernellab.kernels.gemm.choose.epilogue import beats_a_pass, both_at_once_pay, is_large
 from kernellab.kernels.gemm.epilogue import Attached, Epilogue, Finishing
 from kernellab.kernels.gemm.plan import FASTEST, OURS, architecture_of, plan, ranked, takes_float8
@@ -17,14 +16,14 @@ from kernellab.kernels.gemm.problem import (
     FLOAT8_TYPES,
     MOST_BATCH_AXES,
     Choice,
+    Plan,
     Problem,
     Target,
 )
 from kernellab.kernels.gemm.run import file_of, problem_of, run_plan, target_of
 from kernellab.kernels.gemm.tensor_cores import HOPPER_RUNGS, LINE
-from kernellab.kernels.gemm.widen import widened
+from kernellab.kernels.gemm.widen import as_widened, widened
 
-_WIDENED_TYPE = "float16"
 _CROWDED_TILES = ((128, 128), (64, 256))  # Two such blocks leave an epilogue no registers.
 
 
@@ -38,25 +37,29 @@ def prepared(
     is_widened = a.dtype.name in FLOAT8_TYPES and not takes_float8(OURS, target)
 
     def problem_for(*views: View) -> Problem:
-        left, right = (_as_widened(view) if is_widened else view for view in views[:2])
+        left, right = (as_widened(view) if is_widened else view for view in views[:2])
         return problem_of(left, right, views[2])
 
     dtype = epilogue.product_type
     alone = View(None, 0, c.shape, dense_strides(c.shape, dtype.itemsize), dtype)
-    plain = problem_for(*batches.as_batches(a, b, alone))
+    apart = batches.as_batches(a, b, alone)
+    plain = problem_for(*apart)
     a, b, c, *others = batches.as_batches(a, b, c, *epilogue.views)
     if len(c.shape) > 2 + MOST_BATCH_AXES:
         return f"the batch keeps more than {MOST_BATCH_AXES} axes"
     if min(c.shape[-2:]) > 1 and abs(c.strides[-2]) < abs(c.strides[-1]):
         return "the result is not stored by rows"
-    if refusal := _why_cublas(plain, target, epilogue):
+    route = OURS if epilogue.is_forced else FASTEST
+    winner = Routes(device, apart[0], apart[1], apart[2], route).winner()
+    if refusal := _why_cublas(plan(winner or FASTEST, plain, target), plain, target, epilogue):
         return refusal
     epilogue = epilogue.over(others)
     problem = problem_for(a, b, c)._replace(epilogue=epilogue.registers(c.dtype, len(bs)))
     # The slices of k decide a sum's bits.
-    unfused = ranked(plain, target)[0]
+    unfused = winner if isinstance(winner, Choice) else ranked(plain, target)[0]
     choices = _for_two(problem, target) if len(bs) > 1 else ranked(problem, target)
     choices = [one for one in choices if one.residents == 1 or one.tile not in _CROWDED_TILES]
+    choices.sort(key=lambda one: one != winner)
     if epilogue.is_exact:
         alike = [each for each in choices if each.slices == unfused.slices == 1]
         choices = alike or [unfused] * (len(bs) == 1)
@@ -82,14 +85,8 @@ def prepared(
     return Finishing(f"add_slices, after {choice}" if is_added else str(choice), text, launch)
 
 
-def _as_widened(view: View) -> View:
-    """Near enough for a choice of kernel."""
-    strides = tuple(2 * stride for stride in view.strides)
-    return View(None, 0, view.shape, strides, np.dtype(_WIDENED_TYPE))
-
-
-def _why_cublas(plain: Problem, target: Target, epilogue: Epilogue) -> str:
-    if plan(FASTEST, plain, target).route != "cublas":
+def _why_cublas(alone: Plan, plain: Problem, target: Target, epilogue: Epilogue) -> str:
+    if alone.route != "cublas":
         return ""
     if epilogue.is_exact:
         return "cuBLAS has this product, and exact=True keeps its bits"

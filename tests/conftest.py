@@ -42,6 +42,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A notebook's winners would stay in the user's cache, and change what other tests launch.
+    os.environ["KERNELLAB_TUNE"] = "0"
     launch = Kernel._admit
 
     def noted(kernel, *args):

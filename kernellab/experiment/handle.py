@@ -15,7 +15,7 @@ from kernellab._files import SIZES
 from kernellab.devices import discovery
 from kernellab.devices.sensors import processes_on
 from kernellab.devices.source import users_files
-from kernellab.experiment import explanations, size_sweep
+from kernellab.experiment import explanations, size_sweep, tuned
 from kernellab.experiment.case_file import read_cases
 from kernellab.experiment.cells import Cells, running_shell
 from kernellab.experiment.destination import Destination
@@ -71,6 +71,7 @@ class Experiment:
         self._given = read_cases(Path(case_file).expanduser(), self._schema) if case_file else None
         facts = DeviceFacts.of(self.device)
         self._recorder = Recorder(name, facts, source=source, size=size, seed=seed)
+        self._tuning = tuned.Tuning(self.device.info, self._recorder)
         shell = None if self._destination.is_runners else running_shell()
         self._is_by_hand = shell is not None
         self._cells = Cells(self._recorder, shell)
@@ -142,7 +143,8 @@ class Experiment:
         self._cells.record("case", case)
         try:
             print(f"measuring {case}", flush=True)
-            result = self._recorder.cases[case] = compare(*args, **defaults | options)
+            result = self._tuning.compared(compare, case, *args, **defaults | options)
+            self._recorder.cases[case] = result
         except KeyboardInterrupt:
             self._cells.interrupted(case)
             raise
@@ -364,6 +366,7 @@ class Experiment:
             timed = map(recorder.cases.get, claims.loc[claims["unit"] == "µs", "case"])
             devices = _devices_of(each for each in timed if isinstance(each, Comparison))
             shown += self._drawn(_CLAIMS_CAPTION, plot_claims(claims, devices))
+        self._tuning.record()
         recorder.partial = self._gaps()
         out = self._destination.vacant_folder()
         recorder.save(out, provenance.source_files(users_files()))

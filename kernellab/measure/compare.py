@@ -26,7 +26,8 @@ from kernellab.measure.own_source import is_kernel
 from kernellab.measure.rounds import ELSEWHERE, Entry
 from kernellab.measure.schedule import is_large_on_a_cpu, time_with_ceilings
 from kernellab.measure.timer import timer_of
-from kernellab.measure.variant import Case, Variant, VariantWithCase, takes_out
+from kernellab.measure.tuning import new_block
+from kernellab.measure.variant import Case, Variant, VariantsToTune, VariantWithCase, takes_out
 from kernellab.results import assertions
 from kernellab.results.comparison import CEILINGS, Comparison, Conditions, Row, Sample
 from kernellab.results.estimates import DEVICE, GPU_BAND, HOST_BAND, tick_of
@@ -122,6 +123,8 @@ def compare(
             given[name] = _operands_of(case)
             try:
                 checked = checkers[case].check(_as_variant(variant))
+                if isinstance(variants, VariantsToTune):
+                    checked = _tuned(variants, name, checked)
             except Exception as error:
                 rows[name] = refused(name, error)
                 require_working(place, f"the variant {name!r}", rows[name].reason)
@@ -183,6 +186,17 @@ def compare(
         assertions.samplers[result] = functools.partial(_again, everything)
         place.on_release = assertions.samplers.clear
     return result
+
+
+def _tuned(variants: VariantsToTune, name: str, checked: Checked) -> Checked:
+    """The winners are checked as the defaults were. The first call's time has no search in it."""
+    with new_block() as block:
+        checked.trial.call()
+    if not block.outcomes:
+        return checked
+    variants.outcomes[name] = [*block.outcomes.values()]
+    again = checked.trial.checker.check(_as_variant(variants[name]))
+    return again._replace(first_call_us=checked.first_call_us)
 
 
 def _again(

@@ -50,20 +50,21 @@ def fastest(
     return Search(device, record, lambda: None, favours_first=True).best_of(builders, _SECONDS)
 
 
-class _Steps(list[Step]):
+class _Steps:
     """A candidate's launches, so that it is timed without its planning."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
+        self._steps: list[Step] = []
 
     def add(self, step: Step) -> None:
-        self.append(step)
+        self._steps.append(step)
 
     def temporary(self, nbytes: int) -> tuple[Any, int, int]:
         return *self._device.allocate(nbytes), 0
 
     def again(self) -> None:
-        for step in self:
+        for step in self._steps:
             self._device.perform(step)
 
 

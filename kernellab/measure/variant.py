@@ -1,13 +1,14 @@
 """One of the ways to do the work that `compare` compares."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from numpy.typing import DTypeLike
 
 from kernellab.measure.closeness import Tolerance
+from kernellab.measure.tuning import Outcome
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,15 @@ class VariantWithCase(Variant):
 
 class MissingVariant(Variant):
     """Its call takes no arguments, and only says why it cannot run."""
+
+
+class VariantsToTune(dict[str, Any]):
+    """`compare` calls each of these inside `kl.tuning()`, after its first call and check."""
+
+    def __init__(self, variants: Mapping[str, Any]) -> None:
+        super().__init__(variants)
+        self.outcomes: dict[str, list[Outcome]] = {}
+        """Of those that called an operator with a choice to make."""
 
 
 def takes_out(call: Callable[..., Any], positional: int) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from kernellab.report.findings import Finding, Trial, device_of
-from kernellab.report.sections import Section
+from kernellab.report.sections import TUNED, Section
 
 
 class Overview:
@@ -45,7 +45,8 @@ class Overview:
         if not self._finished:
             return "no experiment finished"
         date = min(stored.record["started"][:10] for stored in self._finished)
-        return f"{self.size} size; {date}"
+        is_tuned = any(stored.record.get("tuned") for stored in self._finished)
+        return "; ".join([f"{self.size} size", *[TUNED] * is_tuned, date])
 
     @property
     def cautions(self) -> list[str]:

@@ -12,6 +12,7 @@ from kernellab.results.claims import readable_claims
 from kernellab.results.folder import FolderError, Stored, read_csv
 from kernellab.results.tables import readable
 
+TUNED = "kernellab's operators tuned on this device first"
 _MOST_CASES_NAMED = 4
 
 
@@ -82,6 +83,7 @@ def _setting(record: dict[str, Any], claims: pd.DataFrame) -> str:
         share = f" and {claimed.sum()} of {len(claims)} verdicts" if claimed.any() else ""
         parts.append(f"{count} case{'s' * (count > 1)}{share} on {name}")
     parts += [f"{record['parameters']['size']} size", f"seed {record['seed']}"]
+    parts += [TUNED] * bool(record.get("tuned"))
     if clocks := record["clocks"]:
         parts.append(" to ".join(map(str, dict.fromkeys(clocks["core_mhz"]))) + " MHz")
     cautions = (_throttled(record), _shared(record))

@@ -86,6 +86,8 @@ class Recorder:
         self.tables: dict[str, pd.DataFrame] = {}
         self.other_processes = 0
         """The most that were seen on the device, besides the one that measured."""
+        self.is_tuned = False
+        """Whether the experiment tuned kernellab's operators before it timed them."""
         self.partial: list[str] = []
         """Why this is not the whole experiment, if it is not."""
         self.judges: dict[tuple[str, ...], _Claim] = {}
@@ -154,6 +156,7 @@ class Recorder:
             "driver": self.device.description["driver"],
             "clocks": _clock_ranges(clocks),
             "other_processes": self.other_processes,
+            "tuned": self.is_tuned,
             "parameters": {"device": self.device.id, "size": self.size, "seed": self.seed},
             "seed": self.seed,
             "figures": figures,

@@ -250,6 +250,20 @@ def test_a_wrong_candidate_never_wins(gpu, clock, few, records, monkeypatch, nam
     assert [each["status"] for each in records()[0]["trials"].values()] == ["ok", "wrong", "ok"]
 
 
+@pytest.mark.parametrize("name", ["matmul", "elementwise", "reduction", "concat"])
+def test_the_work_that_is_timed_gives_the_answer(gpu, clock, few, records, monkeypatch, name):
+    def checked(bench, *candidate, first=kernel_search._Bench.checked):
+        entry = first(bench, *candidate)
+        bench._results.fill(kernel_search._POISON)
+        entry.work()
+        bench._require_the_answer()
+        return entry
+
+    monkeypatch.setattr(kernel_search._Bench, "checked", checked)
+    tuned(calls_of(gpu)[name])
+    all_were_right(records)
+
+
 def test_a_strided_copy_is_tuned(gpu, clock, few):
     host = floats(64, 64)
     x = mirror(gpu, host)

@@ -93,6 +93,9 @@ def gemm_builds(target):
         problem(16, 4096, 14336, "bfloat16", "CF"),
         problem(1024, 1024, 32768, "bfloat16", "FC"),
         problem(64, 64, 2**20, "int8", "CF"),
+        problem(4096, 4096, 4096, "float16"),
+        problem(4096, 4095, 4095, "float16", "CF", batch=(2, 2))._replace(out_dtype="bfloat16"),
+        problem(256, 256, 32768, "float16", batch=(2, 2)),
         problem(256, 256, 32768, "float32"),
         problem(63, 63, 32767, "float64", batch=(2, 2)),
         problem(200000, 48, 48, "float32"),
@@ -156,6 +159,9 @@ def conv_builds(architecture):
             if found.workspace:
                 adding = conv_split.adding(layer, found.workspace, target)
                 yield file_of(adding.route), adding.route, adding.defines
+    for channels, side in ((128, 28), (256, 14), (512, 7)):
+        layer = conv_problem_of((32, channels, side, side), (channels, channels, 3, 3), True)
+        yield file_of("halo"), "halo", conv.ranked("halo", layer, target)[0].defines
     layer = conv_problem_of((1, 3, 9, 9), (8, 3, 3, 3), is_half=True)
     yield file_of("unfolded"), "unfolded", unfolded.unfoldings(layer, target)[0].defines
     yield "kernels/conv/padded.cl", "padded", {"CHANNELS": 4}
@@ -217,7 +223,6 @@ def test_every_kernel_compiles_and_only_the_planted_one_spills(architecture):
     elsewhere |= (
         set() if architecture == "sm_90a" else {*tensor_cores.HOPPER_RUNGS, "im2col", "emulated"}
     )
-    elsewhere |= set() if "mma.sync" in info_of(architecture).instructions else {"mma_sync", "halo"}
     assert seen == set().union(*map(kernels_in, files)) - elsewhere
 
 

@@ -145,7 +145,11 @@ CASES = {
 @pytest.mark.parametrize("exact", [False, True])
 @pytest.mark.parametrize(
     ("architecture", "case"),
-    [*(("sm_90a", case) for case in CASES), *(("sm_80", c) for c in ("gelu", "saving", "int8"))],
+    [
+        *(("sm_90a", case) for case in CASES),
+        *(("sm_80", c) for c in ("gelu", "saving", "int8")),
+        *(("sm_75", c) for c in ("residual", "int8", "narrow convolution")),
+    ],
 )
 def test_no_epilogue_spills_and_no_wgmma_is_serialised(architecture, case, exact):
     kernels = built(architecture, *CASES[case], exact)

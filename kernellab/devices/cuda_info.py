@@ -73,7 +73,9 @@ def read_info(
         flat_addresses=True,
         grid_constant=capability >= (7, 0),
         instructions=frozenset(
-            ["mma.sync"] * (capability >= (8, 0)) + ["wgmma"] * (capability == (9, 0))
+            ["mma.sync.m16n8k8"] * (capability == (7, 5))
+            + ["mma.sync"] * (capability >= (8, 0))
+            + ["wgmma"] * (capability == (9, 0))
         ),
         threads_per_unit=facts["maxThreadsPerMultiProcessor"],
         groups_per_unit=facts["maxBlocksPerMultiProcessor"],

@@ -26,7 +26,8 @@ class Info:
     """A kernel can index one at all, with a number that is known only when it runs."""
     has_float64: bool = True
     instructions: frozenset[str] = frozenset()
-    """Which of "mma.sync" (with cp.async), "wgmma" (with TMA and clusters) and "avx512" it has."""
+    """Which of "mma.sync" (with cp.async), "wgmma" (with TMA and clusters) and "avx512" it has.
+    sm_75 has "mma.sync.m16n8k8": smaller shapes, with no bfloat16 and no cp.async."""
     has_images: bool = False
     has_half_functions: bool = False
     """OpenCL's built-in functions take half. NVIDIA's has the operators without them."""

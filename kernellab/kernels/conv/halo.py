@@ -17,10 +17,14 @@ from kernellab.kernels.conv.problem import (
     copied,
 )
 from kernellab.kernels.conv.tensor_cores import CHUNK, in_chunks
+from kernellab.kernels.mma import has_cp_async
 
 _REGISTERS = 1 << 16
 _BLOCK_OVERHEAD_BYTES = 1 << 10
 _MOST_HELD_ROWS = 16
+_MOST_THREAD_REGISTERS, _STAGING_REGISTERS = 255, 24
+_LOAD_LATENCY = 600
+_PAIRING_PAYS = 0.8  # If it leaves at most this share of the tiles.
 # Warps across and down for pixels, and deep for filters.
 _WARPS = ((1, 4, 1), (2, 2, 1), (2, 4, 1), (1, 8, 1), (1, 2, 2), (1, 4, 2))
 
@@ -33,6 +37,22 @@ class HaloTile(NamedTuple):
     deep: int
     channels: int
     stages: int
+
+
+class PairedTile(NamedTuple):
+    """Eight columns from each of two images. A type of its own leaves other plans their names."""
+
+    rows: int
+    filters: int
+    across: int
+    down: int
+    deep: int
+    images: int
+    channels: int
+    stages: int
+
+
+Tile = HaloTile | PairedTile
 
 
 def _folded(given: Problem) -> tuple[Problem, Copies]:
@@ -63,7 +83,7 @@ def plans(given: Problem, target: Target) -> Iterator[Plan]:
     if given.channels < CHUNK and given.w.shape[3] > 1 and is_compact:
         problem, copies = _folded(given)
     rooms = [blocks * target.compute_units for blocks in (1, 2)]
-    for tile in _tiles(problem):
+    for tile in _tiles(problem.with_width(16), target):
         y = given.y if tile.filters < 32 else chunked.y
         copies = copies._replace(y=None if y == given.y else y)
         if not (whole := _plan(problem._replace(y=y).with_width(16), target, tile, copies)):
@@ -75,42 +95,58 @@ def plans(given: Problem, target: Target) -> Iterator[Plan]:
                 yield split.sliced(part, problem.channels, length, workspace, target)
 
 
-def _tiles(problem: Problem) -> Iterator[HaloTile]:
+def _tiles(problem: Problem, target: Target) -> Iterator[Tile]:
     narrow = [filters for filters in (8, 16) if problem.filters <= filters][:1]
-    choices = itertools.product((1, 2, 4), (32, 64, *narrow), _WARPS, (16, 32, 64), (1, 2, 3))
-    for rows, filters, warps, channels, stages in choices:
+    depths = (1, 2, 3) if has_cp_async(target.instructions) else (1, 2)
+    images, _, height, width = problem.y.shape
+    shapes = [*itertools.product((1, 2, 4), (32, 64, *narrow), _WARPS)]
+    if height % 7 == 0 and height % 8:  # As in most image classifiers' later layers.
+        shapes += [(7, 32, warps) for warps in (*_WARPS, (1, 1, 4))]
+    choices = itertools.product(shapes, (16, 32, 64), depths)
+    paired, single = ceil_div(images, 2) * ceil_div(width, 8), images * ceil_div(width, 16)
+    for (rows, filters, warps), channels, stages in choices:
         is_needed = channels // 2 < max(problem.channels, 16)
         if is_needed and filters * warps[2] // 2 < max(problem.filters, min(filters, 32)):
             yield HaloTile(rows, filters, *warps, channels, stages)
+            if warps[0] == 1 and paired <= _PAIRING_PAYS * single:
+                yield PairedTile(rows, filters, *warps, 2, channels, stages)
 
 
 def _plan(
-    problem: Problem, target: Target, tile: HaloTile, copies: Copies, length: int = 0
+    problem: Problem, target: Target, tile: Tile, copies: Copies, length: int = 0
 ) -> Plan | None:
     """A block sums `length` channels; by default all."""
     length = length or problem.channels
-    tile_h, tile_w, tile_k = tile.rows * tile.down, 16 * tile.across, tile.filters * tile.deep
+    at_a_time = tile.images if isinstance(tile, PairedTile) else 1
+    tile_h, tile_k = tile.rows * tile.down, tile.filters * tile.deep
+    tile_w = 16 * tile.across // at_a_time
     warps, steps = tile.across * tile.down * tile.deep, ceil_div(length, tile.channels)
     (patch_h, patch_w), (r, s) = problem.patch(tile_h, tile_w), problem.w.shape[2:]
+    patch_w *= at_a_time
     patch_bytes = patch_h * patch_w * (2 * tile.channels + 16)
     slice_bytes = tile_k * (2 * problem.taps * tile.channels + 16)
     images, _, height, width = problem.y.shape
-    tiles = images * ceil_div(height, tile_h) * ceil_div(width, tile_w)
+    tiles = ceil_div(images, at_a_time) * ceil_div(height, tile_h) * ceil_div(width, tile_w)
     filter_tiles = problem.groups * ceil_div(problem.filters, tile_k)
     filter_tiles *= ceil_div(problem.channels, length)
     held_rows = min(problem.patch(tile.rows, 1)[0], tile.rows * r)
 
+    # sm_75 keeps its second stage in registers, and none of its shared memory for the driver.
+    is_turing = not has_cp_async(target.instructions)
+    stages, is_staged = (1, tile.stages > 1) if is_turing else (tile.stages, False)
+    overhead = 0 if is_turing else _BLOCK_OVERHEAD_BYTES
     has_many_tiles = tiles * filter_tiles > target.compute_units
-    kept_bytes = tile.stages * patch_bytes + steps * slice_bytes
-    keeps_filters = steps <= tile.stages or (has_many_tiles and kept_bytes <= target.shared_bytes)
-    slices = steps if keeps_filters else tile.stages
-    shared_bytes = tile.stages * patch_bytes + slices * slice_bytes
+    kept_bytes = stages * patch_bytes + steps * slice_bytes
+    keeps_filters = steps <= stages or (has_many_tiles and kept_bytes <= target.shared_bytes)
+    slices = steps if keeps_filters else stages
+    shared_bytes = stages * patch_bytes + slices * slice_bytes
     registers = tile.rows * tile.filters // 2 + 4 * held_rows + 56
-    by_shared = (target.shared_bytes + _BLOCK_OVERHEAD_BYTES) // (
-        shared_bytes + _BLOCK_OVERHEAD_BYTES
-    )
+    if is_staged:
+        chunks = [n * tile.channels // CHUNK for n in (tile_k * problem.taps, patch_h * patch_w)]
+        registers += _STAGING_REGISTERS + 4 * sum(ceil_div(n, 32 * warps) for n in chunks)
+    by_shared = (target.shared_bytes + overhead) // (shared_bytes + overhead)
     residents = min(by_shared, _REGISTERS // (32 * warps * registers), 4)
-    if not residents or held_rows > _MOST_HELD_ROWS:
+    if not residents or held_rows > _MOST_HELD_ROWS or registers > _MOST_THREAD_REGISTERS:
         return None
     rounds = ceil_div(tiles, max(residents * target.compute_units // filter_tiles, 1))
     groups = ceil_div(tiles, rounds) * filter_tiles
@@ -118,12 +154,14 @@ def _plan(
 
     # Fitted on an H100.
     parts = warps * s * tile.channels / 16
-    multiplying = 1.6 * parts * r * tile.rows * tile.filters / 8
+    multiplying = 1.6 * parts * r * tile.rows * tile.filters / 8 * (1 + is_turing)
     reading = 0.7 * parts * (held_rows * min(problem.stride[1], 2) + r * ceil_div(tile.filters, 16))
     lines = 2 * tile.channels / 64
     patch, weights = patch_h * patch_w * lines, tile_k * problem.taps * lines
     fetching = patch + weights / (rounds if keeps_filters else 1)
     stalled = 675 + 0.2 * fetching + (tile.stages == 1) * (420 + 0.45 * fetching)
+    if is_turing and not is_staged:  # Each turn's loads are waited for. An estimate.
+        stalled += _LOAD_LATENCY * ceil_div(patch_h, warps) + fetching
     step = at_once * (multiplying + reading + fetching * (1.25 + 12 / tile.channels)) + stalled
     cycles = rounds * steps * step + 2.3 * at_once * (patch + weights)
     if tile.filters < 32 or copies.y:  # Results leave one at a time, or through a copy.
@@ -132,5 +170,6 @@ def _plan(
     defines = problem.defines() | {name.upper(): value for name, value in tile._asdict().items()}
     defines |= {"THREADS": 32 * warps, "RESIDENTS": at_once, "SHARED_BYTES": shared_bytes}
     defines |= {"KEEPS_FILTERS": keeps_filters, "HELD_SLICES": slices}
+    defines |= {"STAGES": stages, "STAGED": is_staged, "IMAGES": at_a_time}
     defines["WHOLE_CHUNKS"] = problem.channels % CHUNK == 0
     return Plan("halo", tile, problem, copies, defines, groups, cycles, shared_bytes)

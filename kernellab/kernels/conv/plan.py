@@ -13,6 +13,7 @@ from kernellab.kernels.conv import (
     wide_vectors,
 )
 from kernellab.kernels.conv.problem import Plan, Problem, Target
+from kernellab.kernels.mma import has_mma_sync
 
 ROUTES: dict[str, Callable[[Problem, Target], Iterator[Plan]]] = {
     "im2col": tensor_cores.im2col_plans,
@@ -45,7 +46,8 @@ def routes(problem: Problem, target: Target) -> list[str]:
 
 
 def _on_tensor_cores(problem: Problem, target: Target) -> list[str]:
-    if not tensor_cores.takes(problem):
+    dtype = "bfloat16" if problem.is_bfloat else "float16"
+    if not (tensor_cores.takes(problem) and has_mma_sync(target.instructions, dtype)):
         return []
     if tensor_cores.suits_im2col(problem, target):
         order = "im2col", "halo", "unfolded"
@@ -55,8 +57,7 @@ def _on_tensor_cores(problem: Problem, target: Target) -> list[str]:
         order = "unfolded", "halo", "im2col"
     else:
         order = "halo", "unfolded", "im2col"
-    needs = {"im2col": "wgmma", "halo": "mma.sync", "unfolded": "mma.sync"}
-    return [route for route in order if needs[route] in target.instructions]
+    return [route for route in order if route != "im2col" or "wgmma" in target.instructions]
 
 
 def ranked(route: str, problem: Problem, target: Target) -> list[Plan]:

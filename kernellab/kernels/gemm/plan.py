@@ -14,6 +14,7 @@ from kernellab.kernels.gemm.problem import (
     Target,
     with_operands,
 )
+from kernellab.kernels.mma import has_mma_sync
 
 RUNGS = (*portable.RUNGS, *tensor_cores.RUNGS)
 OURS, UNSPLIT, FASTEST, CUBLAS = "ours", "unsplit", "fastest", "cublas"
@@ -44,7 +45,7 @@ def plan(route: Route, problem: Problem, target: Target) -> Plan:
 def architecture_of(problem: Problem, target: Target) -> ModuleType:
     """Its file in choose/."""
     usable = target.instructions if problem.dtype in TENSOR_TYPES + PROMOTED_TYPES else frozenset()
-    gpu = sm90 if "wgmma" in usable else sm80 if "mma.sync" in usable else plain_gpu
+    gpu = sm90 if "wgmma" in usable else sm80 if has_mma_sync(usable, problem.dtype) else plain_gpu
     return cpu if target.is_cpu else gpu
 
 

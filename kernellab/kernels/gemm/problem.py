@@ -145,7 +145,7 @@ class Target(NamedTuple):
     shared_bytes: int = 48 << 10
     has_float64: bool = True
     instructions: frozenset[str] = frozenset()
-    """Of "mma.sync" and "wgmma"."""
+    """As in the device's Info."""
     has_cublas: bool = False
     max_threads: int = 1024
 

@@ -1,9 +1,9 @@
 // What the tensor-core kernels share. They take float16, bfloat16 and int8, and on Hopper the
 // other types of element.h that follow those.
 //
-// An operand is K-major if neighbours along k are neighbours in memory. A step covers 128 bytes of
-// k. In shared memory it is slabs of 64 lines of 128 bytes: a line is one row (or column) for a
-// K-major operand, else 64 rows (or columns) at one k. The 16-byte chunks of a line are swizzled.
+// An operand is K-major if neighbours along k are neighbours in memory. On Hopper a step covers
+// 128 bytes of k. In shared memory it is slabs of 64 lines of 128 bytes: a line is one row (or column)
+// for a K-major operand, else 64 rows (or columns) at one k. The 16-byte chunks of a line are swizzled.
 #include "element.h"
 #include "../mma.h"
 
@@ -25,10 +25,7 @@ INLINE u32 bits_of(u32 value) { return value; }
 INLINE u32 bits_of(float value) { return bits_of_float(value); }
 
 INLINE u32 packed(float low, float high, int type = RESULT) {
-  if (type == FLOAT16) return packed_halves(low, high);
-  u32 pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
+  return type == FLOAT16 ? packed_halves(low, high) : packed_bfloats(low, high);
 }
 
 // Tiles are numbered down bands of BAND tiles, so that those that run at once share operands in L2.

@@ -15,6 +15,7 @@ from kernellab.kernels.gemm.problem import (
     split,
     with_operands,
 )
+from kernellab.kernels.mma import has_cp_async, has_mma_sync
 
 HOPPER_RUNGS = ("wgmma_tma", "producer_consumer", "persistent", "clusters", "split_k")
 PROMOTING_RUNGS = HOPPER_RUNGS[1:]
@@ -34,18 +35,21 @@ Defines = dict[str, int | str]
 
 def fitted(rung: str, problem: Problem, target: Target) -> tuple[Problem, Defines]:
     """The problem with operands that the rung can load, and the macros for their type and order."""
-    needed = "mma.sync" if rung == "mma_sync" else "wgmma"
-    if needed not in target.instructions:
-        gpus = "sm_80 or later" if rung == "mma_sync" else "sm_90"
-        raise Unavailable(f"{needed} needs CUDA on {gpus}")
+    if rung != "mma_sync" and "wgmma" not in target.instructions:
+        raise Unavailable("wgmma needs CUDA on sm_90")
+    if rung == "mma_sync" and not has_mma_sync(target.instructions, "float16"):
+        raise Unavailable("mma.sync needs CUDA on sm_75 or later")
     if problem.dtype not in TENSOR_TYPES + PROMOTED_TYPES * (rung in PROMOTING_RUNGS):
         raise Unavailable(f"the tensor-core kernels take {', '.join(TENSOR_TYPES)}")
+    if rung == "mma_sync" and not has_mma_sync(target.instructions, problem.dtype):
+        raise Unavailable(f"mma.sync on {problem.dtype} needs CUDA on sm_80 or later")
 
     # K-major comes first: it is all that 8-bit instructions take.
     is_fixed = problem.a.itemsize != 2
     a_orders: tuple[Order, ...] = ("C",) if is_fixed or rung == "mma_sync" else ("C", "F")
     b_orders: tuple[Order, ...] = ("F",) if is_fixed else ("F", "C")
-    # cp.async can stop inside 16 bytes, but compute-sanitizer takes that for a read of them all.
+    # A copy that stops inside 16 bytes reads them all on sm_75, and compute-sanitizer thinks that
+    # cp.async does.
     problem = with_operands(problem, a_orders, b_orders, ALIGNMENT, whole_lines=rung == "mma_sync")
     return problem, {
         **problem.types,
@@ -62,25 +66,39 @@ def step_of(problem: Problem) -> int:
 def plan(choice: Choice, problem: Problem, target: Target) -> Plan:
     problem, defines = fitted(choice.rung, problem, target)
     if choice.rung == "mma_sync":
-        return _plan_mma_sync(choice, problem, defines)
+        return _plan_mma_sync(choice, problem, target, defines)
     return plan_hopper(choice, problem, target, defines)
 
 
-def _plan_mma_sync(choice: Choice, problem: Problem, defines: Defines) -> Plan:
+def mma_sync_stages(tile: tuple[int, int], target: Target) -> tuple[int, int]:
+    """Bytes of k in a step, and how many stages, with room for eight warps on a multiprocessor."""
+    if not has_cp_async(target.instructions):
+        return LINE // 2, 2
+    residents = 128 * 256 // (tile[0] * tile[1])
+    room = (target.shared_bytes + _BLOCK_OVERHEAD_BYTES) // residents - _BLOCK_OVERHEAD_BYTES
+    depth = LINE if 3 * sum(tile) * LINE <= room else LINE // 2
+    return depth, min(room // (sum(tile) * depth), 4)
+
+
+def _plan_mma_sync(choice: Choice, problem: Problem, target: Target, defines: Defines) -> Plan:
     parts = split(problem, choice.slices, step_of(problem))
-    stages, c = 3, parts.workspace or problem.c
+    (depth, stages), c = mma_sync_stages(choice.tile, target), parts.workspace or problem.c
+    runs = (8, 2) if c.itemsize == 2 and not problem.epilogue else (2,)
+    aligned = [n for n in runs if c.columns % n == 0 and c.pitch("C", n * c.itemsize) is not None]
     defines |= {
         "BATCH_AXES": len(problem.batch),
         "PARTIAL": parts.slices > 1,
-        "THREADS": 128,
+        "THREADS": choice.tile[0] * choice.tile[1] // 128,
         "TILE_M": choice.tile[0],
         "TILE_N": choice.tile[1],
+        "DEPTH": depth,
         "STAGES": stages,
         "BAND": _BANDS[c.itemsize],
-        "C_PAIRS": c.columns % 2 == 0 and c.pitch("C", 2 * c.itemsize) is not None,
+        "WHOLE_CHUNKS": problem.a.columns * problem.a.itemsize % ALIGNMENT == 0,
+        "C_RUN": max(aligned, default=1),
     }
     groups = problem.tiles(choice.tile) * parts.slices
-    return Plan(choice.rung, problem, defines, groups, stages * sum(choice.tile) * LINE, parts)
+    return Plan(choice.rung, problem, defines, groups, stages * sum(choice.tile) * depth, parts)
 
 
 def lines_fetched(length: int, tile_length: int, is_k_major: bool) -> int:

@@ -18,6 +18,7 @@ from kernellab.kernels.gemm.lesson import Entries, Rows, shape_of
 from kernellab.kernels.gemm.peers import peak_gflops
 from kernellab.kernels.gemm.public import matmul
 from kernellab.kernels.gemm.run import FOLDER, problem_of, target_of
+from kernellab.kernels.mma import has_mma_sync
 from kernellab.results.comparison import Comparison
 from kernellab.results.plots import plot_speed_and_error
 
@@ -136,9 +137,8 @@ class Bench(gemm.Bench):
     @property
     def summed_outside_tensor_cores(self) -> list[str]:
         """The variants of three products whose long sums are made by ordinary additions here."""
-        return ["emulated"] + ["three products"] * (
-            "mma.sync" not in self._device.info.instructions
-        )
+        has_tensor_cores = has_mma_sync(self._device.info.instructions, "float16")
+        return ["emulated"] + ["three products"] * (not has_tensor_cores)
 
     def in_float32(self, data: Pair) -> Entries:
         product = _MayEmulate(self._device, data, "float32", "NT")

@@ -37,7 +37,8 @@ def by_plan(route, wanted, rank=0):
 
     def choose(device, problem):
         target = target_of(device)._replace(compute_units=132)
-        if route not in (*PORTABLE, *plan.routes(problem._replace(groups=1), target)):
+        easiest = problem._replace(groups=1, is_bfloat=False)
+        if route not in (*PORTABLE, *plan.routes(easiest, target)):
             pytest.skip(f"{route} is not for this device")
         is_possible = route in (*PORTABLE, *plan.routes(problem, target))
         plans = [*filter(wanted, plan.ranked(route, problem, target))] if is_possible else []
@@ -154,6 +155,23 @@ def test_narrow_tiles_store_to_any_layout(device, filters, layout):
     call = by_plan("halo", lambda found: found.tile.filters < 32 and not is_split(found))
     check(device, call, layer((2, 40, 9, 21), (filters, 40, 3, 3), "e", layout), padding=(1, 1))
     assert call.used and not call.used[0].copies.y
+
+
+@pytest.mark.parametrize("images", [1, 2])
+@pytest.mark.parametrize(
+    ("rows", "stages", "stride", "splits"),
+    [(7, 1, 1, False), (2, 2, 1, False), (1, 1, 2, False), (1, 2, 2, True)],
+)
+def test_seven_rows_and_pairs_of_an_odd_number_of_images(
+    device, images, rows, stages, stride, splits
+):
+    def is_wanted(found):
+        setting = found.defines["IMAGES"], found.tile.rows, found.tile.stages, is_split(found)
+        return setting == (images, rows, stages, splits)
+
+    call, args = by_plan("halo", is_wanted), layer((5, 72, 14, 7), (40, 72, 3, 3), "e", "last")
+    check(device, call, args, padding=(1, 1), stride=(stride, stride))
+    assert call.used
 
 
 @pytest.mark.parametrize("route", plan.ROUTES)

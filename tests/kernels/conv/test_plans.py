@@ -13,7 +13,8 @@ from tests.kernels.conv.layers import problem_of
 
 HOPPER = Target(132, False, 227 << 10, 1024, frozenset({"mma.sync", "wgmma"}))
 TARGETS = [HOPPER, Target(84, False, 99 << 10, 1024, frozenset({"mma.sync"})), Target(2, True)]
-TARGETS += [Target(2, True, instructions=frozenset({"avx512"}))]
+TURING = Target(40, False, 64 << 10, 1024, frozenset({"mma.sync.m16n8k8"}))
+TARGETS += [TURING, Target(2, True, instructions=frozenset({"avx512"}))]
 
 
 def odd_problem(rng):
@@ -95,6 +96,19 @@ def test_layers_at_the_kernels_limits(channels, outputs, options):
     problem = problem_of((1, channels, 9, 9), (64, channels, 3, 3), is_half=True)
     y = Tensor.dense((1, 64, outputs, outputs), CHANNELS_LAST)
     assert_all_sound(problem._replace(y=y, **options), HOPPER)
+
+
+def test_turing_has_tensor_cores_for_float16_only():
+    layer = problem_of((8, 128, 30, 30), (128, 128, 3, 3), is_half=True)
+    found = plan.default(layer, TURING)
+    assert (found.route, found.defines["STAGES"], found.defines["STAGED"]) == ("halo", 1, True)
+    assert "halo" not in plan.routes(layer._replace(is_bfloat=True), TURING)
+
+
+@pytest.mark.parametrize(("images", "width", "paired"), [(64, 8, 2), (1, 8, 1), (64, 16, 1)])
+def test_only_narrow_images_share_a_tile(images, width, paired):
+    layer = problem_of((images, 256, 8, width), (256, 256, 3, 3), is_half=True)
+    assert plan.default(layer, TURING).defines["IMAGES"] == paired
 
 
 def test_an_image_never_has_more_threads_than_32_bits_count():

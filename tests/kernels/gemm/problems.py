@@ -3,7 +3,10 @@ from kernellab.kernels.gemm.problem import Matrix, Problem, Target
 
 ITEMSIZES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2, "int8": 1}
 
-TURING = Target(40, shared_bytes=64 << 10, has_cublas=True)
+VOLTA = Target(80, shared_bytes=96 << 10, has_cublas=True)
+TURING = Target(
+    40, shared_bytes=64 << 10, instructions=frozenset({"mma.sync.m16n8k8"}), has_cublas=True
+)
 AMPERE = Target(108, shared_bytes=99 << 10, instructions=frozenset({"mma.sync"}), has_cublas=True)
 HOPPER = Target(
     132, shared_bytes=227 << 10, instructions=frozenset({"mma.sync", "wgmma"}), has_cublas=True

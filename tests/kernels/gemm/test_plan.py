@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 import kernellab as kl
 from kernellab.devices.view import View
 from kernellab.kernels.gemm import batches, portable, tensor_cores
+from kernellab.kernels.gemm.choose import sm80
 from kernellab.kernels.gemm.plan import FASTEST, OURS, UNSPLIT, plan, ranked
-from kernellab.kernels.gemm.problem import Target
-from tests.kernels.gemm.problems import AMPERE, HOPPER, ITEMSIZES, TURING, problem
+from kernellab.kernels.gemm.problem import Choice, Target
+from tests.devices.cards import CARDS, info_of
+from tests.kernels.gemm.problems import AMPERE, HOPPER, ITEMSIZES, TURING, VOLTA, problem
 
 sides = st.sampled_from([1, 3, 64, 130, 1000, 4096, 8457, 100_000])
 problems = st.builds(
@@ -25,7 +27,12 @@ problems = st.builds(
 
 
 @pytest.mark.parametrize(
-    ("target", "missing"), [(TURING, tensor_cores.RUNGS), (AMPERE, tensor_cores.HOPPER_RUNGS)]
+    ("target", "missing"),
+    [
+        (VOLTA, tensor_cores.RUNGS),
+        (TURING, tensor_cores.HOPPER_RUNGS),
+        (AMPERE, tensor_cores.HOPPER_RUNGS),
+    ],
 )
 def test_a_gpu_without_a_rungs_instructions_lists_it_as_unavailable(target, missing):
     for rung in tensor_cores.RUNGS:
@@ -38,7 +45,8 @@ def test_a_gpu_without_a_rungs_instructions_lists_it_as_unavailable(target, miss
 
 @pytest.mark.parametrize("has_cublas", [True, False])
 @pytest.mark.parametrize(
-    ("target", "rungs"), [(TURING, ()), (AMPERE, ("mma_sync",)), (HOPPER, tensor_cores.RUNGS)]
+    ("target", "rungs"),
+    [(VOLTA, ()), (TURING, ("mma_sync",)), (AMPERE, ("mma_sync",)), (HOPPER, tensor_cores.RUNGS)],
 )
 @given(given=problems)
 def test_matmul_always_has_a_route_that_the_gpu_can_run(target, rungs, has_cublas, given):
@@ -57,12 +65,31 @@ def test_matmul_always_has_a_route_that_the_gpu_can_run(target, rungs, has_cubla
     [
         (AMPERE, (64, 64, 64), "cublas"),
         (AMPERE, (1, 3, 5), "mma_sync"),
-        (TURING, (1, 3, 5), "double_buffered"),
+        (TURING, (1, 3, 5), "mma_sync"),
+        (VOLTA, (1, 3, 5), "double_buffered"),
         (HOPPER, (1, 3, 5), "persistent"),
     ],
 )
 def test_int8_avoids_cublas_where_it_would_refuse(target, sizes, route):
     assert plan(FASTEST, problem(*sizes, "int8"), target).route == route
+
+
+def test_turing_has_tensor_cores_for_float16_and_int8_only():
+    routes = {dtype: plan(OURS, problem(999, 999, 999, dtype), TURING).route for dtype in ITEMSIZES}
+    assert {dtype for dtype, route in routes.items() if route == "mma_sync"} == {"float16", "int8"}
+    with pytest.raises(kl.Unavailable, match="bfloat16 needs CUDA on sm_80"):
+        plan("mma_sync", problem(99, 99, 99, "bfloat16"), TURING)
+
+
+@pytest.mark.parametrize("architecture", CARDS)
+@pytest.mark.parametrize("tile", [sm80.TILE, sm80.WIDE_TILE], ids=str)
+def test_mma_sync_leaves_room_for_eight_warps(architecture, tile):
+    info = info_of(architecture)
+    target = Target(1, shared_bytes=info.shared_bytes, instructions=info.instructions)
+    planned = plan(Choice("mma_sync", tile), problem(999, 999, 999, "float16"), target)
+    blocks = info.shared_bytes_per_unit // (planned.shared_bytes + info.reserved_shared_bytes)
+    assert blocks * planned.defines["THREADS"] >= 256
+    assert planned.defines["STAGES"] >= (2 if architecture == "sm_75" else 3)
 
 
 def test_only_what_needs_it_is_repacked():

@@ -5,11 +5,11 @@ import pytest
 
 import kernellab as kl
 from kernellab.kernels.gemm import portable, tensor_cores
-from kernellab.kernels.gemm.choose import sm90
+from kernellab.kernels.gemm.choose import sm80, sm90
 from kernellab.kernels.gemm.problem import TENSOR_TYPES, Choice
 from kernellab.kernels.gemm.public import MATMUL
 from tests.arrays import assert_same_bits
-from tests.kernels.gemm.matrices import check_product, usable, values
+from tests.kernels.gemm.matrices import check_product, laid_out, usable, values
 from tests.kernels.gemm.problems import ITEMSIZES
 
 IN_WORKSPACE = [
@@ -119,6 +119,16 @@ def test_every_tile_in_a_cluster(device, tile, slices, m, n, orders):
 def test_blocks_that_share_a_multiprocessor(device, tile, residents):
     variant = forced(device, Choice("persistent", tile, 1, residents), "float16")
     check_product(device, variant, *(values((500, *s), "float16") for s in ((72, 80), (80, 264))))
+
+
+@pytest.mark.parametrize("tile", [sm80.TILE, sm80.WIDE_TILE], ids=str)
+@pytest.mark.parametrize("dtype", TENSOR_TYPES)
+@pytest.mark.parametrize(
+    ("m", "n", "k", "layout"), [(140, 520, 720, "C"), (131, 262, 203, "F"), (9, 261, 7, "padded")]
+)
+def test_every_tile_of_mma_sync(device, tile, dtype, m, n, k, layout):
+    variant = forced(device, Choice("mma_sync", tile), dtype)
+    check_product(device, variant, values((m, k), dtype), laid_out(values((k, n), dtype), layout))
 
 
 @pytest.mark.parametrize("tile", portable.THREAD_TILES, ids=str)

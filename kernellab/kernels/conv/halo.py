@@ -100,7 +100,8 @@ def _tiles(problem: Problem, target: Target) -> Iterator[Tile]:
     depths = (1, 2, 3) if has_cp_async(target.instructions) else (1, 2)
     images, _, height, width = problem.y.shape
     shapes = [*itertools.product((1, 2, 4), (32, 64, *narrow), _WARPS)]
-    if height % 7 == 0 and height % 8:  # As in most image classifiers' later layers.
+    # Such heights are those of most image classifiers' later layers.
+    if height % 7 == 0 and height % 8 and problem.taps > 1:
         shapes += [(7, 32, warps) for warps in (*_WARPS, (1, 1, 4))]
     choices = itertools.product(shapes, (16, 32, 64), depths)
     paired, single = ceil_div(images, 2) * ceil_div(width, 8), images * ceil_div(width, 16)

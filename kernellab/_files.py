@@ -3,10 +3,12 @@
 import codecs
 import contextlib
 import json
+import os
 import sys
 import time
 import uuid
 from pathlib import Path
+from urllib.parse import quote
 
 SIZES = ("quick", "full")
 """The sizes at which the bundled case lists come."""
@@ -18,6 +20,20 @@ def bundled(name: str) -> Path:
     """The notebooks/ or data/ folder: inside an installed wheel, or beside a checkout's package."""
     in_wheel = _PACKAGE / "_bundled" / name
     return in_wheel if in_wheel.is_dir() else _PACKAGE.parent / name
+
+
+def relative_to(path: Path, start: Path) -> str:
+    """The way from `start` to `path`. There is none between two drives, so it stays as it is."""
+    try:
+        return os.path.relpath(path, start)
+    except ValueError:
+        return str(path)
+
+
+def link_to(target: Path, start: Path) -> str:
+    """Its address in a page that lies in the folder `start`. Both paths are absolute."""
+    way = type(target)(relative_to(target, start))
+    return way.as_uri() if way.is_absolute() else quote(way.as_posix())
 
 
 def decoded(content: bytes) -> str:

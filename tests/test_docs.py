@@ -6,6 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from kernellab.experiment.schemas import SCHEMAS
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TABLES = runpy.run_path(str(ROOT / "tools" / "doc_tables.py"))
@@ -64,3 +66,15 @@ def test_the_tables_follow_the_stored_results(page, tmp_path):
     pd.read_csv(path).assign(ratio=77.0, low=76.0, high=78.0).to_csv(path, index=False)
     assert "77.00×" not in page.read_text()
     assert "77.00×" in TABLES["with_tables"](page.read_text(), report)
+
+
+def test_every_experiments_cases_can_be_shown_with_their_operands():
+    operands = {name: TABLES["operands_of"](name) for name in SCHEMAS}
+    assert operands["gemm"]["8 of 2048×4096×1024"] == "bfloat16 8 of (2048, 4096, 1024) NN"
+    assert operands["gemm"]["int8 NT"] == "int8 (4096, 8192, 1024) NT"
+    assert operands["precision"]["e4m3 8192³"] == "float8_e4m3fn (8192, 8192, 8192)"
+
+
+def test_a_table_of_an_experiment_that_was_not_run_is_refused():
+    with pytest.raises(ValueError, match="has no experiment 'attention'"):
+        TABLES["with_tables"]("<!-- table: claims; attention -->\n<!-- end -->")

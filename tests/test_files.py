@@ -1,8 +1,13 @@
+import ntpath
+from pathlib import PureWindowsPath
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernellab._files import decoded
+from kernellab import _files
+from kernellab._files import decoded, link_to, relative_to
 
 TEXTS = ["", "inputs\n3×3,\n", "sizeß:", "// naïve—œuvre, ½ € at 128² µs\r\n#define GAIN 3\r\n"]
 
@@ -28,3 +33,22 @@ def test_bytes_that_windows_1252_lacks_are_kept_and_not_guessed_at():
 )
 def test_unicode_is_never_taken_for_another_encoding(text, encoding):
     assert decoded(text.encode(encoding)) == text
+
+
+@pytest.mark.parametrize(
+    ("target", "way", "link"),
+    [
+        (r"C:\runs\a b\index.html", r"..\runs\a b\index.html", "../runs/a%20b/index.html"),
+        (r"D:\a b\index.html", r"D:\a b\index.html", "file:///D:/a%20b/index.html"),
+        (
+            r"\\server\share\index.html",
+            r"\\server\share\index.html",
+            "file://server/share/index.html",
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*PurePath.as_uri:DeprecationWarning")
+def test_a_file_on_another_drive_keeps_its_whole_path(monkeypatch, target, way, link):
+    monkeypatch.setattr(_files, "os", SimpleNamespace(path=ntpath))
+    paths = PureWindowsPath(target), PureWindowsPath(r"C:\work")
+    assert (relative_to(*paths), link_to(*paths)) == (way, link)

@@ -16,6 +16,7 @@ import pandas as pd
 
 from kernellab.report.findings import Finding, Trial, findings_of
 from kernellab.report.peers import all_standings, without_targets
+from kernellab.results.data import read_data
 from kernellab.results.estimates import DEVICE
 from kernellab.results.folder import Stored, StoredRow, read_run
 
@@ -27,8 +28,10 @@ OPERANDS = {  # From the columns of data/<experiment>_cases.csv.
     "concat": "{dtype} `{inputs}`",
     "conv": "`{input}`, filters `{filters}`",
     "elementwise": "`{function}` of {dtype} `{inputs}`",
-    "fusion": "{dtype} `{inputs}`",
-    "gemm": "{dtype} ({m}, {n}, {k}) {layout}",
+    "fusion": "`{function}` of {dtype} `{inputs}`",
+    "gemm": "{dtype} {batch}({m}, {n}, {k}) {layout}",
+    "precision": "{dtype} ({m}, {n}, {k})",
+    "softmax": "`{function}` of {dtype} `{inputs}`",
 }
 
 Run = Mapping[str, Stored]
@@ -44,7 +47,7 @@ def hardware(run: Run) -> pd.DataFrame:
         "runtime": device["runtime"],
         "CuPy": cupy,
         "PyTorch": versions["torch"],
-        "kernellab's commit": record["commit"][:7],
+        "kernellab's commit": record["commit"][:7] if record["commit"] else "not recorded",
     }
     return pd.DataFrame([line])
 
@@ -114,13 +117,18 @@ def stored_table(run: Run, experiment: str, caption: str) -> pd.DataFrame:
 def races(run: Run, experiment: str, caption: str) -> pd.DataFrame:
     """A stored table of ours against the best peer, with each case's operands."""
     table = stored_table(run, experiment, caption).drop(columns=["GB/s", "GFLOPS"], errors="ignore")
-    cases = pd.read_csv(ROOT / "data" / f"{experiment}_cases.csv", dtype=str)
-    operands = {
-        case["case"]: OPERANDS[experiment].format_map(case)
-        for case in cases[cases["size"] == "full"].to_dict("records")
-    }
+    operands = operands_of(experiment)
     table.insert(1, "operands", [operands[name] for name in table["case"]])
     return table
+
+
+def operands_of(experiment: str) -> dict[str, str]:
+    """By the name of each case at full size."""
+    operands = {}
+    for case in (row for row in read_data(f"{experiment}_cases") if row["size"] == "full"):
+        batch = f"{case['batches']} of " if case.get("batches", "1") != "1" else ""
+        operands[case["case"]] = OPERANDS[experiment].format(**case, batch=batch)
+    return operands
 
 
 def call_times(run: Run, experiment: str, *variants: str) -> pd.DataFrame:
@@ -180,6 +188,8 @@ def with_tables(page: str, report: Path = REPORT) -> str:
 
     def block(found: re.Match[str]) -> str:
         kind, *arguments = found[2].split("; ")
+        if arguments and arguments[0] not in run:
+            raise ValueError(f"{report} has no experiment {arguments[0]!r}")
         return f"{found[1]}\n{_markdown(KINDS[kind](run, *arguments))}\n"
 
     return BLOCK.sub(block, page)

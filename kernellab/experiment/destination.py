@@ -6,10 +6,9 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from urllib.parse import quote
 
 import kernellab
-from kernellab._files import bundled
+from kernellab._files import bundled, link_to
 from kernellab.experiment.display import Shown
 from kernellab.results import folder
 from kernellab.results.recorder import RUNNERS_FOLDER, slug
@@ -65,7 +64,9 @@ class Destination:
         )
         if not page.is_file():
             return _no_page(done.stderr.strip().rpartition("\n")[2])
-        link = f'<a href="{quote(os.path.relpath(page))}" target="_blank">Open the report</a>'
+        link = (
+            f'<a href="{link_to(page.absolute(), Path.cwd())}" target="_blank">Open the report</a>'
+        )
         return Shown(f"Report: {page}", f"<p>{link}: <code>{html.escape(str(page))}</code></p>")
 
 

@@ -1,9 +1,9 @@
 """A run's answer, with which the page and the summary open."""
 
 import math
-from collections import Counter
 
 from kernellab.report.findings import Finding, Trial, device_of
+from kernellab.report.first_screen import tally_of
 from kernellab.report.sections import TUNED, Section
 
 
@@ -54,8 +54,7 @@ class Overview:
 
     @property
     def tally(self) -> str:
-        counts = Counter(finding.verdict for finding in self.claims)
-        return ", ".join(f"{verdict}: {count}" for verdict, count in counts.most_common())
+        return tally_of(self.claims)
 
     @property
     def published(self) -> list[tuple[Finding, Trial]]:
@@ -66,6 +65,13 @@ class Overview:
             for trial in finding.trials
             if trial.row["ratio"] >= 0 and 0 < trial.row["published"] < math.inf
         ]
+
+    def moved(self, findings: list[Finding]) -> dict[str, list[str]]:
+        """By each of `elsewhere`'s places: the experiments of these findings that ran there."""
+        places: dict[str, list[str]] = {}
+        for place, name in dict.fromkeys((self.elsewhere(f), f.experiment) for f in findings):
+            places.setdefault(place, []).append(name)
+        return {place: names for place, names in places.items() if place}
 
     def elsewhere(self, finding: Finding) -> str:
         """Where a claim was measured, unless that is the run's one device."""

@@ -18,11 +18,11 @@ from kernellab.results.estimates import (
     band_for,
     speedup,
 )
-from kernellab.results.folder import Stored, read_csv
+from kernellab.results.folder import Stored, read_csv, stored_file
 from kernellab.results.tables import digits
 
 _RATIO = re.compile(r"([\d.]+)× \(([\d.]+) to ([\d.]+|inf)\)(, by call)?")
-_MOST_LOSSES_NAMED = 6
+MOST_LOSSES_NAMED = 6
 _SPEEDUP = ("ratio", "low", "high", "band", "metric")
 _OUTCOMES = {"faster": "faster", "slower": "slower", "same": "level", "inconclusive": "unclear"}
 
@@ -70,10 +70,12 @@ class Standing:
 
     @property
     def losses(self) -> str:
-        """The worst of them."""
+        return self.worst_losses(MOST_LOSSES_NAMED)
+
+    def worst_losses(self, count: int) -> str:
         every = self.every_loss
-        more = len(every) - _MOST_LOSSES_NAMED
-        return "; ".join(every[:_MOST_LOSSES_NAMED]) + f"; and {more} more" * (more > 0)
+        more = len(every) - count
+        return "; ".join(every[:count]) + f"; and {more} more" * (more > 0)
 
     @property
     def every_loss(self) -> list[str]:
@@ -127,7 +129,7 @@ def all_standings(
 
 def _call_samples(stored: Stored) -> pd.DataFrame | None:
     """A run may be kept without its samples, which are large."""
-    if not (path := stored.path / "samples.csv").exists():
+    if not (path := stored_file(stored.path, "samples.csv")):
         return None
     samples = read_csv(path, ["case", "variant", "metric", "round", "us"])
     return samples[samples["metric"] == CALL].astype({"us": float, "round": int})

@@ -1,13 +1,12 @@
 """Write a run's top-level files from its experiments' folders."""
 
 import functools
-import os
 from pathlib import Path
-from urllib.parse import quote
 
 import jinja2
 
-from kernellab._files import write_whole
+from kernellab._files import link_to, write_whole
+from kernellab.report import first_screen
 from kernellab.report.axis import Axis
 from kernellab.report.overview import Overview
 from kernellab.report.sections import Section, section_of
@@ -49,26 +48,27 @@ def templates() -> jinja2.Environment:
 def write_page(sections: list[Section], page: Path) -> None:
     template = templates().get_template("index.html.j2")
     links = functools.partial(_links, page)
-    text = template.render(run=Overview(sections), Axis=Axis, svg_address=svg_address, links=links)
+    helpers = {"Axis": Axis, "svg_address": svg_address, "first_screen": first_screen}
+    text = template.render(run=Overview(sections), links=links, **helpers)
     write_whole(page, text)
 
 
 def link_from(page: Path, target: Path) -> str:
-    return quote(Path(os.path.relpath(target.resolve(), page.parent.resolve())).as_posix())
+    return link_to(target.resolve(), page.parent.resolve())
 
 
 def _links(page: Path, section: Section) -> dict[str, str]:
     files = {
         "executed notebook": folder.NOTEBOOK_PAGE,
-        "as .ipynb": folder.NOTEBOOK_FILE,
+        "notebook.ipynb": folder.NOTEBOOK_FILE,
         "results.csv": "results.csv",
         "raw samples": "samples.csv",
     }
     stored = section.stored
     links = {
-        label: link_from(page, stored.path / file)
+        label: link_from(page, path)
         for label, file in files.items()
-        if (stored.path / file).exists()
+        if (path := folder.stored_file(stored.path, file))
     }
     source = str(stored.record.get("source", ""))
     return links | ({"published source": source} if source.startswith("https://") else {})

@@ -9,7 +9,7 @@ import pandas as pd
 from kernellab.report.findings import Finding, findings_of
 from kernellab.report.peers import Standing, all_standings, without_targets
 from kernellab.results.claims import readable_claims
-from kernellab.results.folder import FolderError, Stored, read_csv
+from kernellab.results.folder import FolderError, Stored, read_csv, stored_file
 from kernellab.results.tables import readable
 
 TUNED = "kernellab's operators tuned on this device first"
@@ -104,7 +104,7 @@ def _advice(stored: Stored) -> list[str]:
 
 
 def _throttled_cases(stored: Stored) -> str:
-    if not (path := stored.path / "clocks.csv").exists():
+    if not (path := stored_file(stored.path, "clocks.csv")):
         return ""
     clocks = read_csv(path, ["case", "throttle"])
     cases = clocks["case"][clocks["throttle"].fillna("") != ""].unique()

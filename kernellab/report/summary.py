@@ -1,35 +1,69 @@
 """summary.md: a run's answer, ready to paste into a pull request."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import pandas as pd
 
 from kernellab.report.diff import Diff
 from kernellab.report.findings import Finding, Trial
 from kernellab.report.overview import Overview
+from kernellab.report.peers import MOST_LOSSES_NAMED
 from kernellab.report.sections import Section
+from kernellab.results.causes import SETBACKS
+from kernellab.results.claims import VERDICTS
 from kernellab.results.estimates import DEVICE
 
 _MOST_BYTES = 60_000  # GitHub takes 65,536 characters, and the author has something to say too.
+_READ_AT_ONE_GO_BYTES = 10_000
+_POINTER = "\nEvery comparison and measurement is in [index.html](index.html).\n"
 _MARKUP = re.compile(r"([\\`*_\[\]<>|&~$#@!])")
 
 
+class _Detail(NamedTuple):
+    """How much an answer says."""
+
+    has_figures: bool = True
+    """Of each comparison in which a claim does not hold."""
+    losses_named: int = MOST_LOSSES_NAMED
+    explains: tuple[str, ...] = SETBACKS
+    lists_all: bool = True
+    """Otherwise the claims that simply hold are only counted, and call time is left out."""
+
+
+_BRIEFER = (
+    _Detail(),
+    _Detail(False, 2),
+    _Detail(False, 1, (VERDICTS["slower"],)),
+    _Detail(False, 1, (VERDICTS["slower"],), lists_all=False),
+    _Detail(False, 1, (), lists_all=False),
+)
+
+
 def render_summary(sections: list[Section]) -> str:
-    """The answer, then as much of the evidence as a pull request has room for."""
+    """The answer, then the evidence if a pull request has room for it."""
     run = Overview(sections)
-    answer = [*_heading(run), *_claims(run), *_peers(run)]
     has_answer = bool(run.claims or run.standings)
     evidence = [block for each in run.sections for block in _evidence(each, has_answer)]
     if has_answer and len(run.sections) > 1:
         evidence = _folded("The evidence", evidence)
-    whole = _joined([*answer, *evidence])
+    whole = _joined([*_answer(run, _Detail()), *evidence])
     if len(whole.encode()) <= _MOST_BYTES:
         return whole
-    kept = _joined(answer) if has_answer else whole
+    kept = whole
+    for detail in _BRIEFER[: None if len(run.sections) > 1 else 1] if has_answer else ():
+        kept = _joined(_answer(run, detail))
+        if len((kept + _POINTER).encode()) < _READ_AT_ONE_GO_BYTES:
+            break
     if len(kept.encode()) > _MOST_BYTES:
         kept = kept.encode()[:_MOST_BYTES].rpartition(b"\n")[0].decode() + "\n\n(Cut short.)\n"
-    return f"{kept}\nEvery comparison and measurement is in [index.html](index.html).\n"
+    return kept + _POINTER
+
+
+def _answer(run: Overview, detail: _Detail) -> list[str]:
+    return [*_heading(run), *_claims(run, detail), *_causes(run, detail), *_peers(run, detail)]
 
 
 def _heading(run: Overview) -> Iterator[str]:
@@ -39,25 +73,45 @@ def _heading(run: Overview) -> Iterator[str]:
     yield from (f"**Fault:** {_text(fault)}" for fault in run.faults)
 
 
-def _claims(run: Overview) -> Iterator[str]:
+def _claims(run: Overview, detail: _Detail) -> Iterator[str]:
     for title, findings in (("Claims", run.claims), ("kernellab's own claims", run.further_claims)):
+        listed = [f for f in findings if detail.lists_all or f.verdict != "holds" or f.notes]
         if findings:
-            lines = [_claim_line(run, finding) for finding in findings]
-            table = pd.DataFrame(lines)
-            yield from (f"## {title}", _table(table.loc[:, (table != "").any()]))
-    if run.explained:
-        yield "## Where a claim does not hold, and why"
+            yield f"## {title}"
+        if listed:
+            table = _without_repeats(pd.DataFrame([_claim_line(run, each) for each in listed]))
+            yield _table(table.loc[:, (table != "").any()])
+        if counts := Counter(each.experiment for each in findings if each not in listed):
+            counted = ", ".join(f"{count} of {name}" for name, count in counts.items())
+            yield _text(f"Not listed, as they hold: {counted}.")
+        for place, names in run.moved(findings).items():
+            yield _text(f"Claims of {', '.join(names)} were run {place}.")
+
+
+def _causes(run: Overview, detail: _Detail) -> Iterator[str]:
+    blocks = []
     for finding in run.explained:
-        own = " (kernellab's own claim)" * finding.is_ours
-        yield f"**{_text(finding.experiment)}: {_text(finding.claim)}**{own}"
-        yield "\n".join(f"- {_text(_setback(*alike))}" for alike in finding.setbacks_by_cause)
+        groups = (g for g in finding.setbacks_by_cause if g[0].row["verdict"] in detail.explains)
+        if lines := [f"- {_text(_setback(detail, *alike))}" for alike in groups]:
+            own = " (kernellab's own claim)" * finding.is_ours
+            blocks += [f"**{_text(finding.experiment)}: {_text(finding.claim)}**{own}"]
+            blocks += ["\n".join(lines)]
+    yield from ["## Where a claim does not hold, and why", *blocks] if blocks else []
 
 
-def _setback(trial: Trial, *alike: Trial) -> str:
-    figures = "{verdict} in {case} ({compared}; {metric} {values})".format_map(trial.shown)
+def _setback(detail: _Detail, trial: Trial, *alike: Trial) -> str:
+    form = "{verdict} in {case}" + " ({compared}; {metric} {values})" * detail.has_figures
     cases = dict.fromkeys(each.row["case"] for each in alike)
     others = "; ".join(case for case in cases if case != trial.row["case"])
-    return f"{figures}. {trial.cause}" + f" Likewise in {others}." * bool(others)
+    return f"{form.format_map(trial.shown)}. {trial.cause}" + f" Likewise in {others}." * bool(
+        others
+    )
+
+
+def _without_repeats(table: pd.DataFrame) -> pd.DataFrame:
+    """A value in the first column stands for the rows below it too."""
+    first = table.iloc[:, 0]
+    return table.assign(**{str(first.name): first.mask(first == first.shift(), "")})
 
 
 def _claim_line(run: Overview, finding: Finding) -> dict[str, str]:
@@ -74,26 +128,26 @@ def _claim_line(run: Overview, finding: Finding) -> dict[str, str]:
         "verdict": finding.verdict + (f" ({finding.tally})" if finding.tally else ""),
         "here": finding.span,
         "published → here": ", ".join(published),
-        "notes": "; ".join(filter(None, [run.elsewhere(finding), finding.notes])),
+        "notes": finding.notes,
     }
 
 
-def _peers(run: Overview) -> Iterator[str]:
+def _peers(run: Overview, detail: _Detail) -> Iterator[str]:
     lines = [
         {
             "kernel": f"{each.experiment}: {each.title}",
             "by": view.metric,
             "median": view.median,
             "cases": "; ".join(filter(None, [view.tally, view.handed_over])),
-            "losses": view.losses,
+            "losses": view.worst_losses(detail.losses_named),
         }
         for each in run.standings
-        for view in each.views
+        for view in (each.views if detail.lists_all else [each])
     ]
     if lines:
         yield "## Against the best peer"
         yield "A ratio is the best peer's time over ours. Call time includes the host's work."
-        yield _table(pd.DataFrame(lines))
+        yield _table(_without_repeats(pd.DataFrame(lines)))
 
 
 def _evidence(section: Section, fold_cases: bool) -> Iterator[str]:

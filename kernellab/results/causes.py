@@ -16,6 +16,7 @@ SETBACKS = (VERDICTS["slower"], VERDICTS["same"])
 _REPLAY_TOLERANCE = 0.2
 _FAR_FEWER, _HARDLY_FASTER = 0.6, 0.95
 _AT_THE_CEILING = (0.9, 1.5)  # Far above a ceiling is a measuring fault, and explains nothing.
+_FAR_BELOW_THE_CEILING = 0.6
 _LIMITS = {
     "copy": "a plain copy's speed: memory bandwidth sets the time",
     "empty launch": "an empty kernel's speed: the launch sets the time",
@@ -55,6 +56,7 @@ class Causes:
         else:
             found = [*self._remedy(claim, new)][:1] or [*_costs(claim, new, old)]
             found = found or [*_nothing_to_gain(claim, new, old)]
+            found = found or [*_saving_in_vain(claim, new, old)]
         if found:
             return " ".join(found)
         differences = "; ".join(_differences(new, old))
@@ -175,8 +177,24 @@ def _nothing_to_gain(claim: StoredRow, new: StoredRow, old: StoredRow) -> Iterat
         yield f"Nothing to gain: “{old['variant']}” already runs at {old['share']:.0%} of {limit}."
         if old.get("ceiling") == "copy":
             yield "At that speed, whatever it reads again comes from a cache."
-        loss = claim["value"] / claim["over_value"] - 1
-        yield f"What costs “{new['variant']}” its extra {loss:.0%} was not found."
+        yield f"What costs “{new['variant']}” its extra {_loss(claim):.0%} was not found."
+
+
+def _saving_in_vain(claim: StoredRow, new: StoredRow, old: StoredRow) -> Iterator[str]:
+    """Less arithmetic, and no sooner for it. A share is of the ceiling that is nearest."""
+    key = "arithmetic_instructions"
+    share = max(row.get("share", math.inf) if "gflops" in row else math.inf for row in (old, new))
+    is_fewer = new.get(key, math.inf) < old.get(key, math.nan)
+    if claim["metric"] == DEVICE and is_fewer and share < _FAR_BELOW_THE_CEILING:
+        yield (
+            f"Fewer arithmetic instructions ({old[key]:,.0f} → {new[key]:,.0f}) need not save "
+            f"time: the two use at most {share:.0%} of the device's arithmetic rate."
+        )
+        yield f"What costs the extra {_loss(claim):.0%} was not found."
+
+
+def _loss(claim: StoredRow) -> float:
+    return float(claim["value"] / claim["over_value"] - 1)
 
 
 def _costs(claim: StoredRow, new: StoredRow, old: StoredRow) -> Iterator[str]:

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import itertools
 import json
+import lzma
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -132,10 +133,16 @@ def write_csv(path: Path, frame: pd.DataFrame) -> None:
     )
 
 
+def stored_file(experiment: Path, name: str) -> Path | None:
+    """None if it was left out. The large tables may have been compressed with xz."""
+    return next(filter(Path.exists, (experiment / name, experiment / f"{name}.xz")), None)
+
+
 def read_csv(path: Path, required: list[str]) -> pd.DataFrame:
     """Its index holds the rows' line numbers."""
     try:
-        header, rows = records_of(path.read_bytes().decode("utf-8-sig"))
+        content = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+        header, rows = records_of(content.decode("utf-8-sig"))
         header = [name or f"Unnamed: {place}" for place, name in enumerate(header)]
         frame = pd.DataFrame(list(rows.values()), list(rows), header, dtype=str)
         frame = frame.assign(**{c: "" for c in required if c in _OPTIONAL and c not in frame})
@@ -148,7 +155,7 @@ def read_csv(path: Path, required: list[str]) -> pd.DataFrame:
                 frame[column] = frame[column].str.removeprefix("'")
             else:
                 frame[column] = frame[column].replace("", "nan").astype(float)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, lzma.LZMAError) as error:
         raise FolderError(f"{path} cannot be read: {error}") from None
     return frame
 

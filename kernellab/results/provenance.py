@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib.metadata
-import os
 import platform
 import re
 import socket
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import kernellab
+from kernellab._files import relative_to
 
 _LIBRARIES = re.compile(r"(numpy|scipy|pyopencl|cupy.*|cuda.bindings|torch|triton|papermill)", re.I)
 _FOLDERS = re.compile(r"(?<![\w.:/~)\]])/(?:[^\s/'\"]+/)+")
@@ -39,8 +39,7 @@ def _from_here(path: Path) -> str:
     """Without the user's name."""
     if path.is_relative_to(Path.home()) and not _FIRST_FOLDER.is_relative_to(Path.home()):
         return str("~" / path.relative_to(Path.home()))
-    is_on_this_drive = path.drive in ("", _FIRST_FOLDER.drive)
-    return os.path.relpath(path, _FIRST_FOLDER) if is_on_this_drive else str(path)
+    return relative_to(path, _FIRST_FOLDER)
 
 
 def versions() -> dict[str, str]:

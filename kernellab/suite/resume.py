@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import kernellab
-from kernellab._files import bundled
+from kernellab._files import bundled, relative_to
 from kernellab.devices.headers import Headers, text_of
 from kernellab.results import folder
 from kernellab.suite.jobs import Job
@@ -43,7 +43,7 @@ def _sources_near(home: Path, code: str) -> dict[str, bytes]:
     headers.gather(code)
     for path, content in found.items():
         headers.gather_named(text_of(content), path.parent)
-    return {os.path.relpath(path, home): each for path, each in (found | headers.contents).items()}
+    return {relative_to(path, home): each for path, each in (found | headers.contents).items()}
 
 
 def fingerprint(job: Job) -> dict[str, str]:

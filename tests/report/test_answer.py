@@ -13,6 +13,7 @@ import pytest
 from kernellab.report.axis import Axis
 from kernellab.report.devices_page import render_devices
 from kernellab.report.findings import findings_of
+from kernellab.report.first_screen import grouped
 from kernellab.report.overview import Overview
 from kernellab.report.peers import standings_of, without_targets
 from kernellab.report.render import render, write_page
@@ -21,7 +22,7 @@ from kernellab.report.summary import render_summary
 from kernellab.results.causes import NO_CAUSE
 from kernellab.results.claims import NOT_MEASURABLE
 from kernellab.results.folder import CLAIM_COLUMNS, RESULT_COLUMNS, Stored
-from tests.report.test_reference import REFERENCE
+from tests.report.runs import RELEASED, with_more_experiments
 
 RECORD = {
     "device": {"name": "A GPU", "runtime": "CUDA", "driver": "1", "kind": "GPU"},
@@ -36,6 +37,7 @@ ROW |= {"launches": 1, "registers": 32, "local_bytes": 0, "occupancy": 1}
 CLAIM = {"case": "c", "claim": "New wins", "source": "", "variant": "new", "over": "old"}
 CLAIM |= {"metric": "device time", "ratio": 1, "low": 1, "high": 1, "reason": ""}
 CLAIM |= {"value": 10, "over_value": 10, "unit": "µs"}
+COUNT = "arithmetic_instructions"
 
 
 def stored(claims, rows=({"variant": "old"}, {"variant": "new"})):
@@ -49,7 +51,7 @@ def stored(claims, rows=({"variant": "old"}, {"variant": "new"})):
 
 @pytest.fixture(scope="module")
 def reference(tmp_path_factory):
-    run = shutil.copytree(REFERENCE, tmp_path_factory.mktemp("reports") / "h100")
+    run = shutil.copytree(RELEASED, tmp_path_factory.mktemp("reports") / "h100")
     return run, Overview(render(run))
 
 
@@ -145,6 +147,17 @@ def test_a_third_variant_shows_that_arithmetic_is_to_spare(change, is_found):
     assert ("“third”, cuts the arithmetic instructions from 120 to 48" in cause) == is_found
 
 
+@pytest.mark.parametrize(
+    ("change", "is_found"),
+    [({}, True), ({"share": 0.8}, False), ({"gflops": math.nan}, False), ({COUNT: 120}, False)],
+)
+def test_a_loss_with_less_arithmetic_says_what_is_known_and_what_is_not(change, is_found):
+    old = {"gflops": 9, "share": 0.19, COUNT: 120}
+    cause = cause_of("reversed", "device time", old, old | {"share": 0.18, COUNT: 96} | change)
+    assert ("(120 → 96) need not save time: the two use at most 19%" in cause) == is_found
+    assert ("was not found" if is_found else NO_CAUSE) in cause
+
+
 def test_a_doubt_stands_beside_the_verdict():
     doubt = "did not follow its input"
     claims = [{"verdict": "holds", "variant": name, "reason": f"{name}: {doubt}"} for name in "ab"]
@@ -177,7 +190,6 @@ def test_the_reference_shows_its_losses_and_no_targets(reference, file):
     assert "3×3 128→128 float32 (0.69× against cuDNN)" in text
     assert not re.search(r"\b(floor|goal|met|missed)\b", re.sub(r'src="[^"]*"', "", text))
     assert text.index("The changes together") < text.index("A planted slowdown")
-    assert text == (REFERENCE / file).read_text("utf-8"), "run `kernellab report reports/h100`"
 
 
 def test_a_users_own_goal_column_stays():
@@ -201,7 +213,7 @@ def standing(overview, title):
 
 def test_a_standing_gives_its_median_and_what_it_hands_over(reference):
     ours, public = (standing(reference[1], title) for title in ("Our kernels", "kl.matmul"))
-    rows = pd.read_csv(REFERENCE / "results.csv").query("variant == 'kl.matmul'")
+    rows = pd.read_csv(RELEASED / "results.csv").query("variant == 'kl.matmul'")
     handed = (rows["kernels"] == "cublasGemmEx").sum()
     assert public.handed_over == f"calls cuBLAS itself in {handed} of {len(rows)} cases"
     assert not ours.handed_over
@@ -214,7 +226,7 @@ def test_a_standing_gives_its_median_and_what_it_hands_over(reference):
 @pytest.mark.parametrize("title", ["kl.concat", "kl.split"])
 def test_every_case_is_also_raced_by_call_time(reference, title):
     found = standing(reference[1], title)
-    rows = pd.read_csv(REFERENCE / "concat/results.csv")
+    rows = pd.read_csv(RELEASED / "concat/results.csv")
     assert {race.case for race in found.by_call.races} == {race.case for race in found.races}
     race = next(race for race in found.by_call.races if race.case == "thousand")
     (case,) = rows["case"][(rows["variant"] == title) & rows["case"].str.contains("thousand")]
@@ -315,6 +327,32 @@ def test_a_summary_fits_in_a_pull_request(reference):
     assert "kernel 2 ×" in few and "<details>" not in few and "index.html" not in few
     assert len(many.encode()) < 65_536 and "kernel 2 ×" in many
     assert "Cut short" in many and "index.html" in many
+
+
+@pytest.mark.parametrize("copies", [2, 4])
+def test_a_summary_of_many_experiments_says_less_of_each(tmp_path, copies):
+    overview = Overview(render(with_more_experiments(tmp_path / "run", copies)))
+    summary = (tmp_path / "run/summary.md").read_text("utf-8")
+    assert len(summary.encode()) < 10_000 and "Cut short" not in summary
+    assert all(section.stored.name in summary for section in overview.sections)
+    assert summary.count("| Unrolled has the smaller largest error | reversed |") == copies
+    assert summary.count("3×3 128→128 float32 (0.69× against cuDNN)") == copies
+
+
+@pytest.mark.parametrize(("experiments", "shown"), [(3, [6, 6, 6]), (6, [1] + [6] * 5), (15, None)])
+def test_the_first_screen_folds_what_holds_first_and_never_a_doubt(experiments, shown):
+    claims = [{"claim": name, "verdict": "holds"} for name in "abcd"]
+    claims += [{"claim": "e", "verdict": "reversed"}]
+    claims += [{"claim": "f", "verdict": "holds", "reason": "a doubt" * (experiments > 6)}]
+    one = findings_of(stored(claims))
+    findings = [replace(each, experiment=str(n)) for n in range(experiments) for each in one]
+    groups = grouped(findings)
+    assert sum(len(group.shown + group.folded) for group in groups) == len(findings)
+    if shown:
+        assert [len(group.shown) for group in groups] == shown
+        assert all("e" in [each.claim for each in group.shown] for group in groups)
+    else:
+        assert {each.claim for group in groups for each in group.shown} == {"f"}
 
 
 def test_runs_of_one_name_and_of_two_sizes_are_told_apart(reference, tmp_path):

@@ -13,10 +13,10 @@ from kernellab.cli import app
 from kernellab.experiment import Experiment, handle
 from kernellab.results import folder
 from tests.comparisons import comparison
+from tests.report.runs import RELEASED
 from tests.suite.commands import python
 
 ROOT = Path(__file__).parents[2]
-REFERENCE = ROOT / "reports" / "h100"
 HOST = {"metric": "call time", "launches": None, "note": "runs on the host"}
 PEER = {"launches": None}
 CUDNN = PEER | {"variant": "cuDNN"}
@@ -228,11 +228,11 @@ def replaced(old, new):
     ],
 )
 def test_damage_is_bad_usage_and_names_the_file(tmp_path, file, damage):
-    path = shutil.copytree(REFERENCE / "fusion", tmp_path / "fusion") / file
+    path = shutil.copytree(RELEASED / "fusion", tmp_path / "fusion") / file
     damage(path)
     for args in (
-        ("diff", REFERENCE, tmp_path),
-        ("diff", tmp_path, REFERENCE),
+        ("diff", RELEASED, tmp_path),
+        ("diff", tmp_path, RELEASED),
         ("report", tmp_path),
     ):
         done = invoke(*args)
@@ -280,7 +280,7 @@ def test_diff_takes_the_folder_that_finish_printed(finished, outs):
 
 
 def test_beside_one_experiment_the_rest_of_a_run_is_not_gone(monkeypatch):
-    monkeypatch.chdir(REFERENCE / "fusion")
+    monkeypatch.chdir(RELEASED / "fusion")
     done = invoke("diff", "..", ".", "--strict")
     assert done.exit_code == 0 and "gone" not in done.output and "fusion, casts" in done.output
 

@@ -7,9 +7,10 @@ import shutil
 import pytest
 
 from kernellab.report.devices_page import render_devices
+from kernellab.report.overview import Overview
 from kernellab.report.render import render
 from tests.report.browser import measure, needs_chromium
-from tests.report.test_reference import REFERENCE
+from tests.report.runs import RELEASED, published_runs, with_more_experiments
 
 pytestmark = needs_chromium
 DESKTOP, PHONE = (1280, 800), (390, 844)
@@ -20,7 +21,7 @@ SCREENS = pytest.mark.parametrize("screen", [DESKTOP, PHONE], ids=["desktop", "p
 def home(tmp_path_factory):
     """Two runs of one name, the second marked as quick, and their page of claims by devices."""
     home = tmp_path_factory.mktemp("pages")
-    runs = [shutil.copytree(REFERENCE, home / day / "run") for day in ("mon", "tue")]
+    runs = [shutil.copytree(RELEASED, home / day / "run") for day in ("mon", "tue")]
     for path in runs[1].glob("*/experiment.json"):
         record = json.loads(path.read_bytes())
         record["parameters"]["size"] = "quick"
@@ -41,6 +42,27 @@ def test_the_first_screen_has_the_answer(home):
     assert len(claims) == 20 and claims[0].startswith("The changes together are faster")
     assert len(found["bottoms"]) == 21 and max(found["bottoms"]) <= DESKTOP[1]
     assert found["height"] < 5 * DESKTOP[1]
+
+
+_ANSWER = """return {
+  bottom: Math.max(...shown(".answer .claim, #published").map((each) => box(each).bottom)),
+  claims: all(".answer .claim > .trials").length,
+  published: all("#published .interval").length,
+  height: page.documentElement.scrollHeight}"""
+
+
+@pytest.mark.parametrize("copies", [2, 4])
+def test_so_it_has_with_many_more_experiments(tmp_path, copies):
+    overview = Overview(render(with_more_experiments(tmp_path / "run", copies)))
+    found = measure(tmp_path / "run/index.html", _ANSWER, *DESKTOP)
+    assert found["bottom"] <= DESKTOP[1]
+    assert (found["claims"], found["published"]) == (20 * copies, len(overview.published))
+
+
+@pytest.mark.parametrize("run", published_runs(), ids=lambda run: run.name)
+def test_and_in_each_reference_report(tmp_path, run):
+    found = measure(shutil.copyfile(run / "index.html", tmp_path / "index.html"), _ANSWER, *DESKTOP)
+    assert found["bottom"] <= DESKTOP[1] and found["height"] < 5 * DESKTOP[1]
 
 
 @SCREENS

@@ -1,20 +1,18 @@
-"""reports/h100 was written in format 1, which every later release must read whole."""
+"""The first release's H100 report is in format 1, which every later release must read whole."""
 
 import json
 import shutil
-from pathlib import Path
 
 import pandas as pd
 import pytest
 
+from tests.report.runs import RELEASED
 from tests.suite.commands import NO_DEVICE, cli
-
-REFERENCE = Path(__file__).parents[2] / "reports" / "h100"
 
 
 @pytest.fixture
 def copy(tmp_path):
-    shutil.copytree(REFERENCE, tmp_path / "copy")
+    shutil.copytree(RELEASED, tmp_path / "copy")
     return tmp_path / "copy"
 
 
@@ -24,21 +22,21 @@ def test_report_gives_back_every_row_and_figure(copy):
     done = cli("report", copy, cwd=copy, **NO_DEVICE)
     assert done.returncode == 0, done.stderr
     for name in ("results.csv", "claims.csv"):
-        stored = pd.read_csv(REFERENCE / name)
+        stored = pd.read_csv(RELEASED / name)
         pd.testing.assert_frame_equal(pd.read_csv(copy / name)[stored.columns], stored)
-    stored, again = (json.loads((run / "run.json").read_text()) for run in (REFERENCE, copy))
+    stored, again = (json.loads((run / "run.json").read_text()) for run in (RELEASED, copy))
     assert stored["format"] == 1 and stored.items() <= again.items()
-    figures = len(list(REFERENCE.glob("*/figures/*.svg")))
+    figures = len(list(RELEASED.glob("*/figures/*.svg")))
     assert (copy / "index.html").read_text().count("<figure>") == figures > 0
 
 
 def test_diff_finds_only_what_changed(copy):
-    assert cli("diff", REFERENCE, copy, cwd=copy, **NO_DEVICE).returncode == 0
+    assert cli("diff", RELEASED, copy, cwd=copy, **NO_DEVICE).returncode == 0
     rows = pd.read_csv(copy / "concat/results.csv")
     times = [name for name in rows if name.endswith("_us") or name.startswith("yardsticks")]
     rows.loc[(rows.case == "odd") & (rows.variant == "kl.concat"), times] *= 1.2
     rows.to_csv(copy / "concat/results.csv", index=False)
-    done = cli("diff", REFERENCE, copy, cwd=copy, **NO_DEVICE)
+    done = cli("diff", RELEASED, copy, cwd=copy, **NO_DEVICE)
     assert done.returncode == 1
     assert [line for line in done.stdout.splitlines() if line.startswith("Regression")] == [
         "Regression: concat, odd, kl.concat takes 1.20 times as long"
@@ -56,5 +54,5 @@ def test_a_long_reason_leaves_room_for_claims_and_verdicts(copy, width):
 
 
 def test_diff_cuts_no_name_short_on_a_narrow_terminal(copy):
-    done = cli("diff", REFERENCE, copy, cwd=copy, COLUMNS="80", **NO_DEVICE)
+    done = cli("diff", RELEASED, copy, cwd=copy, COLUMNS="80", **NO_DEVICE)
     assert "…" not in done.stdout and "kl.matmul" in done.stdout

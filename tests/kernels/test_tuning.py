@@ -297,6 +297,35 @@ def test_a_fused_product_keeps_the_bits_of_the_tuned_matmul(gpu, clock, few):
     assert_same_bits(kl.to_numpy(result), np.maximum(product, 0))
 
 
+@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize("dtype", "ef")
+def test_an_epilogue_is_raced_against_a_pass(device, clock, few, records, exact, dtype):
+    def layer(x, w, bias, scale):
+        return kl.relu(x @ w + bias) * scale
+
+    hosts = [RNG.integers(-2, 3, shape).astype(dtype) for shape in ((128, 32), (32, 256), (256,))]
+    args, fused = [*(mirror(device, each) for each in hosts), 0.5], kl.fuse(layer, exact=exact)
+
+    def has_an_epilogue():
+        return any("an epilogue in" in each.schedule for each in fused.explain(*args).groups)
+
+    clock.us = lambda _: 100.0
+    tuned(lambda: kl.matmul(*args[:2]))
+    if not (before := has_an_epilogue()) and exact:
+        pytest.skip("cuBLAS has this product, so there is no choice")
+    clock.us = lambda place: 50.0 if place == 1 else 100.0
+    result, outcomes = tuned(lambda: fused(*args))
+    winners = {each.operator: each.winner for each in outcomes}
+    assert winners["epilogue"] == ("passes" if before else "epilogues")
+    assert_same_bits(kl.to_numpy(result), layer(*hosts, 0.5))
+    all_were_right(records)
+
+    as_a_new_process()
+    assert has_an_epilogue() != before
+    assert ("fused" in [k.name for k, _ in launched(device, lambda: fused(*args))]) == before
+    assert_same_bits(kl.to_numpy(fused(*args[:3], 2.0)), layer(*hosts, 2.0))
+
+
 def test_a_fused_convolution_is_tuned(device, clock, monkeypatch):
     monkeypatch.setattr("kernellab.kernels.conv.plan._MOST_CANDIDATES", 2)
     x, w = (mirror(device, np.ones(shape, "f")) for shape in ((1, 8, 9, 9), (8, 8, 3, 3)))
@@ -469,6 +498,7 @@ x = kl.device().asarray(np.ones((2, 1 << 17), np.float32))
 with kl.tuning():
     total = kl.fuse(lambda x: x.sum())(kl.concat([x, x], 1))
     square = kl.matmul(x, x.T)
+    kl.fuse(lambda x: kl.relu(x[:, :16].T @ x[:, :4096] - 1), exact=False)(x)
 assert kl.to_numpy(total) == 1 << 19 and (kl.to_numpy(square) == 1 << 17).all()
 """
 

@@ -71,7 +71,7 @@ class Tunable(ABC, Generic[T]):
         """For a choice among the kernels in this folder. `parts` must have a lasting `repr`."""
         info = self.device.info
         limits = info.is_cpu, info.max_threads, info.shared_bytes, sorted(info.instructions)
-        key = key_of(self.device, kernels.name, _digest_of(kernels), limits, *parts)
+        key = key_of(self.device, kernels.name, digest_of(kernels), limits, *parts)
         return Record(key, self.folder)
 
     def winner(self) -> T | None:
@@ -135,10 +135,11 @@ class Tunable(ABC, Generic[T]):
 
 
 @functools.cache
-def _digest_of(folder: Path) -> str:
+def digest_of(folder: Path) -> str:
+    """Of the kernels in it, as they are now."""
     files = [DIALECT, *sorted(f for f in folder.iterdir() if f.suffix in (".cl", ".cu", ".h"))]
     edits.bundled_files.add({file: edits.stamp(file) for file in files})
     return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()
 
 
-edits.bundled_files.listeners.append(_digest_of.cache_clear)
+edits.bundled_files.listeners.append(digest_of.cache_clear)

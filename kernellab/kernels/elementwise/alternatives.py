@@ -9,6 +9,7 @@ from kernellab.kernels.elementwise.sharing import Needs, Sharing, Target, team_f
 
 _THREADS = (128, 256, 512)
 _MOST_SCHEDULES = 14
+_SMALL_TEAM = 8  # The rules go below this only for rows that are tiny or staged.
 
 
 def styles(usual: Style, planned: Callable[[Style], Plan], target: Target) -> dict[str, Style]:
@@ -64,7 +65,7 @@ def _other_loads(usual: Schedule, needs: Needs, target: Target) -> Iterator[Shar
     form, own = usual.form, sharing_of(usual)
     if form.is_held and not form.by_columns:
         for slots in sorted((1, 2, 4, 8, 16), key=lambda n: max(n / form.slots, form.slots / n)):
-            team = team_for(ceil_div(usual.span, slots))
+            team = team_for(max(ceil_div(usual.span, slots), min(form.team, _SMALL_TEAM)))
             for block in _THREADS[: 1 if own.is_cluster else 2]:
                 threads = team * max(1, min(block, target.max_threads) // team)
                 if threads <= target.max_threads and (threads == team or not own.is_cluster):

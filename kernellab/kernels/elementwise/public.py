@@ -15,7 +15,7 @@ from kernellab.devices.base import Device
 from kernellab.devices.view import View
 from kernellab.kernels.dispatch.operator import Operator
 from kernellab.kernels.dispatch.work import Work
-from kernellab.kernels.elementwise import lengths
+from kernellab.kernels.elementwise import lengths, placement
 from kernellab.kernels.elementwise.gradients import gradient_graph, is_floating, products_of
 from kernellab.kernels.elementwise.graph import ARRAY, Graph
 from kernellab.kernels.elementwise.grouping import Policy
@@ -112,12 +112,20 @@ class Fused:
         _, device = arrays.home()
         views = arrays.views(device)
         operands = [views.get(at, value) for at, value in enumerate(values)]
-        program = self._program(device, device.info, _signature_of(operands), options)
+        programs = functools.partial(
+            self._program, device, device.info, _signature_of(operands), options
+        )
+        if (program := programs(self._policy.epilogues)).has_a_choice:
+            program = placement.best_known(program, programs, operands)
         return explain(program, operands, self._names(len(values), options))
 
     def _plan(self, device: Device, operands: Sequence[Any], *options: Any) -> Work:
         signature = _signature_of(operands)
-        work = self._program(device, device.info, signature, options).work(operands)
+        programs = functools.partial(self._program, device, device.info, signature, options)
+        if (usual := programs(self._policy.epilogues)).has_a_choice:
+            work = placement.tuned_work(usual, programs, operands)
+        else:
+            work = usual.work(operands)
         if _last_step(options) != _GRADIENTS:
             follow = functools.partial(lengths.result_shapes, lambda s: self._graph(s, options))
             return work._replace(shapes=functools.partial(follow, signature))
@@ -162,8 +170,11 @@ class Fused:
     def _name_of(self, at: int, count: int, *options: Any) -> str:
         return self._names(count, options)[at]
 
-    def _new_program(self, device: Device, _info: Any, signature: Any, options: Options) -> Program:
-        return Program(device, self._graph(signature, options), self._policy, self._style)
+    def _new_program(
+        self, device: Device, _info: Any, signature: Any, options: Options, epilogues: Any
+    ) -> Program:
+        policy = self._policy._replace(epilogues=epilogues)
+        return Program(device, self._graph(signature, options), policy, self._style)
 
     def _new_graph(self, signature: Any, options: Options) -> Graph:
         for name, entry in zip(self._names(len(signature), options), signature, strict=True):

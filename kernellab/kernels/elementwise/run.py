@@ -84,6 +84,8 @@ class Program:
 
         self.steps = [made(step) for step in group(graph, policy)]
         self._epilogues = self._with_epilogues(policy)
+        self.has_a_choice = bool(self._epilogues) and policy.epilogues == "if faster" and not style
+        """Between an epilogue and a pass."""
         self._turns = self._last_reads()
         passed = {n for step in self.steps if isinstance(step, Fusion) for n in step.group.numbers}
         self._kinds = {number: argument_type(graph.nodes[number].dtype) for number in passed}

@@ -89,6 +89,9 @@ def _published_notebook(path: Path, place: str) -> str:
 def _copy(stored: folder.Stored, target: Path, commit: str | None) -> None:
     if stored.faults:
         raise ValueError(f"{stored.path} has a fault: {stored.faults[0]}")
+    report, device = target.parent.name, stored.record["device"]
+    if report not in f"{device['name']} {device['kind']}".lower():
+        raise ValueError(f"{stored.path} ran on {device['name']}, so it cannot be part of {report}")
     (target / "figures").mkdir(parents=True)
     for name in ("results.csv", "claims.csv", folder.EXECUTION_FILE):
         shutil.copyfile(stored.path / name, target / name)
@@ -98,7 +101,7 @@ def _copy(stored: folder.Stored, target: Path, commit: str | None) -> None:
             packed = content if large.suffix == ".xz" else lzma.compress(content)
             (target / f"{name}.xz").write_bytes(packed)
     record = stored.record | {"commit": stored.record.get("commit") or commit}
-    if (report := target.parent.name) == WITH_NOTEBOOKS:
+    if report == WITH_NOTEBOOKS:
         for file in (figure["file"] for figure in record["figures"]):
             (target / file).write_bytes(smaller((stored.path / file).read_bytes()))
         place = f"reports/{report}/{stored.name}"

@@ -60,7 +60,11 @@ def test_the_reports_are_up_to_date_small_and_show_no_path(tmp_path):
 
 def test_one_report_has_notebooks_and_the_others_tables(tmp_path):
     run, into = fresh_run(tmp_path / "run"), tmp_path / "reports"
-    done = [publish(name, run, "--into", into) for name in ("h100", "cpu")]
+    done = [publish("h100", run, "--into", into)]
+    assert "cannot be part of cpu" in publish("cpu", run, "--into", into).output
+    record = run / "fusion/experiment.json"
+    record.write_bytes(record.read_bytes().replace(b'"kind": "GPU"', b'"kind": "CPU"'))
+    done.append(publish("cpu", run, "--into", into))
     assert [each.exit_code for each in done] == [0, 0] and "UserWarning" in done[0].output
     assert sorted(path.name for path in into.iterdir()) == ["claims-by-device.html", "cpu", "h100"]
     assert not [*into.glob("cpu/**/*.svg"), *into.glob("cpu/**/*.ipynb")]

@@ -12,11 +12,12 @@ import pytest
 
 import kernellab as kl
 from kernellab.devices import edits
+from kernellab.devices.base import LibraryCall
 from kernellab.kernels.concat import choice as concat_choice
 from kernellab.kernels.concat.run import FOLDER
 from kernellab.kernels.dispatch import tunable
 from kernellab.kernels.dispatch.operator import forget
-from kernellab.kernels.elementwise import steps
+from kernellab.kernels.elementwise import placement, steps
 from kernellab.kernels.gemm import choice as gemm_choice
 from kernellab.kernels.gemm import reference
 from kernellab.measure import kernel_search, rounds, tuning_record
@@ -66,6 +67,8 @@ def clock(monkeypatch):
 @pytest.fixture
 def gpu(device, monkeypatch):
     """A CPU then plans as a GPU does, which has far more to choose from."""
+    if device.info.max_threads < 128:
+        pytest.skip("its work-groups are too small to leave a choice")
     if device.info.is_cpu:
         facts = {"is_cpu": False, "max_threads": min(device.info.max_threads, 128)}
         monkeypatch.setattr(device, "info", dataclasses.replace(device.info, **facts))
@@ -89,7 +92,7 @@ def few(monkeypatch):
 def launched(device, call):
     with device.logged_launches() as log:
         call()
-    return [*log]
+    return [kernel.name if isinstance(kernel, LibraryCall) else (kernel, n) for kernel, n in log]
 
 
 def tuned(call):
@@ -283,8 +286,16 @@ def test_the_callers_arrays_are_written_once(gpu, clock, few):
     assert_same_bits(kl.to_numpy(x), np.roll((host + 1) @ (host + 1), 32, 0))
 
 
-def test_a_fused_product_keeps_the_bits_of_the_tuned_matmul(gpu, clock, few):
-    a, b = (mirror(gpu, floats(*shape)) for shape in ((8, 2048), (2048, 16)))
+def test_a_fused_product_keeps_the_bits_of_the_tuned_matmul(gpu, clock, monkeypatch):
+    def candidates(self, every=gemm_choice.Routes.candidates):
+        (name, default), *_ = every(self).items()
+        ours = gemm_choice.ranked(self._problem, self._target)
+        other = next(each for each in ours if each.slices != getattr(default, "slices", 1))
+        return {name: default, str(other): other}
+
+    monkeypatch.setattr(gemm_choice.Routes, "candidates", candidates)
+    monkeypatch.setattr(placement._Placement, "candidates", lambda _: {})
+    a, b = (mirror(gpu, floats(*shape)) for shape in ((96, 2048), (2048, 96)))
     layer = kl.fuse(lambda a, b: kl.relu(a @ b))
     untuned = kl.to_numpy(kl.matmul(a, b))
     with kl.tuning():
@@ -293,7 +304,7 @@ def test_a_fused_product_keeps_the_bits_of_the_tuned_matmul(gpu, clock, few):
     result, outcomes = tuned(lambda: layer(a, b))
     assert [each.operator for each in outcomes].count("matmul") == 1
     product = kl.to_numpy(kl.matmul(a, b))
-    assert (product != untuned).any()
+    assert (product != untuned).any() and "an epilogue in" in str(layer.explain(a, b))
     assert_same_bits(kl.to_numpy(result), np.maximum(product, 0))
 
 
@@ -322,15 +333,17 @@ def test_an_epilogue_is_raced_against_a_pass(device, clock, few, records, exact,
 
     as_a_new_process()
     assert has_an_epilogue() != before
-    assert ("fused" in [k.name for k, _ in launched(device, lambda: fused(*args))]) == before
+    with device.logged_launches() as log:
+        fused(*args)
+    assert any(kernel.name == "fused" for kernel, _ in log) == before
     assert_same_bits(kl.to_numpy(fused(*args[:3], 2.0)), layer(*hosts, 2.0))
 
 
-def test_a_fused_convolution_is_tuned(device, clock, monkeypatch):
+def test_a_fused_convolution_is_tuned(gpu, clock, monkeypatch):
     monkeypatch.setattr("kernellab.kernels.conv.plan._MOST_CANDIDATES", 2)
-    x, w = (mirror(device, np.ones(shape, "f")) for shape in ((1, 8, 9, 9), (8, 8, 3, 3)))
+    x, w = (mirror(gpu, np.ones(shape, "f")) for shape in ((1, 8, 9, 9), (8, 8, 3, 3)))
     y, outcomes = tuned(lambda: kl.fuse(lambda x, w: kl.conv2d(x, w) + 1)(x, w))
-    assert (kl.to_numpy(y) == 73).all() and outcomes[0].operator == "conv2d"
+    assert (kl.to_numpy(y) == 73).all() and "conv2d" in [each.operator for each in outcomes]
 
 
 def test_products_that_differ_have_records_of_their_own(device, monkeypatch):

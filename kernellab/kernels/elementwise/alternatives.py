@@ -21,8 +21,8 @@ def styles(usual: Style, planned: Callable[[Style], Plan], target: Target) -> di
         others = [
             usual._replace(most_lanes=max(lanes // fewer, 1), threads=threads)
             for fewer in (1, 2, 4)
-            for threads in (64, *_THREADS, 1024)
-            if threads <= target.max_threads and (fewer == 1 or threads in _THREADS)
+            for threads in (*[64, 1024] * (fewer == 1), *_THREADS, usual.threads)
+            if threads <= target.max_threads
         ]
     found: dict[str, Style] = {}
     for style in (usual, *others):

@@ -166,7 +166,7 @@ def nvrtc(session: nox.Session) -> None:
     session.install("--editable", ".", *group("test", "nvrtc"))
     # Without NVRTC the tests would be skipped, and the session pass.
     session.run("python", "-c", "from kernellab.devices import nvrtc; print(nvrtc.version())")
-    tests = ["tests/test_nvrtc.py", "tests/test_nvrtc_signature.py"]
+    tests = ["tests/test_nvrtc.py", "tests/test_nvrtc_signature.py", "tests/test_nvrtc_tuning.py"]
     session.run("pytest", "--numprocesses=auto", *tests, *session.posargs)
     # Up to 12.8, ptxas serialises wgmma where later ones do not.
     with tempfile.TemporaryDirectory() as older:

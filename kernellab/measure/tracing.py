@@ -44,7 +44,8 @@ def trace(timer: Timer, entries: Sequence[Entry], cold: bool) -> None:
         own = parts[3 * _REPEATS * number :][: 3 * _REPEATS]
         calls = [_without_the_harness(a) + b for a, b in zip(own[::3], own[1::3], strict=True)]
         entry.launches = launches_of(calls, scale, timer.device.info)
-        entry.is_elsewhere |= entry.metrics != [CALL] and all(own[1::3])
+        is_outside = all(own[1::3]) or all(map(_passes_the_gate, own[::3]))
+        entry.is_elsewhere |= entry.metrics != [CALL] and is_outside
 
 
 def parts_and_scale(
@@ -126,8 +127,18 @@ def _is_mark(record: Activity) -> bool:
     return record.name == "nothing" and record.grid == _MARK_GRID
 
 
+def _gate_among(records: list[Activity]) -> Activity | None:
+    return next((record for record in records if record.name == "hold"), None)
+
+
+def _passes_the_gate(records: list[Activity]) -> bool:
+    """Whether another stream's work began while the timed one was still held."""
+    gate = _gate_among(records)
+    return any(gate and r.stream != gate.stream and r.start_us < gate.end_us for r in records)
+
+
 def _without_the_harness(records: list[Activity]) -> list[Activity]:
-    gate = next((record for record in records if record.name == "hold"), None)
+    gate = _gate_among(records)
     return [record for record in records if record is not gate and record.name != "evict"]
 
 

@@ -122,7 +122,7 @@ def stream_that_overtakes(device, work):
     """Streams share a few hardware queues. Work in the timed stream's is timed with it."""
     import cupy
 
-    for stream in [cupy.cuda.Stream(non_blocking=True) for _ in range(4)]:
+    for stream in [cupy.cuda.Stream(non_blocking=True) for _ in range(16)]:
         for _ in range(2):  # The first turn compiles and allocates, which may wait.
             device.synchronize()
             timer_of(device).hold(20_000)
@@ -160,6 +160,31 @@ def test_half_of_the_work_on_a_stream_that_is_never_joined(device, step):
     result = compare({"honest": twice, "halves": halves}, (x,), step)
     assert doubted(result) == {"halves"}
     assert result.rows["halves"].status == "wrong" or result.metric_of("halves") == "call time"
+
+
+@either_order
+def test_a_part_that_is_joined_but_did_not_wait_for_the_gate(device, step):
+    if device.language != "CUDA":
+        pytest.skip("only CUPTI sees it")
+    import cupy
+
+    twice, x = kl.fuse(lambda x: 2 * x), device.asarray(HOST)
+    stream, kept = stream_that_overtakes(device, lambda: twice(x)), twice(x)
+
+    def beside(x, out, is_forked):
+        timed = cupy.cuda.get_current_stream()
+        if is_forked:
+            stream.wait_event(timed.record())
+        with stream:
+            twice(x, out=kept)
+        timed.wait_event(stream.record())
+        cupy.copyto(out, kept)
+
+    variants = {
+        "forked": lambda x, out: beside(x, out, True),
+        "early": lambda x, out: beside(x, out, False),
+    }
+    assert doubted(compare(variants, (x,), step)) == {"early"}
 
 
 @pytest.mark.parametrize("method", ["__array__", "block_until_ready"])

@@ -76,15 +76,23 @@ def test_records_are_shared_out_among_the_variants(device, monkeypatch, ticks_pe
     monkeypatch.setattr(tracing, "_run", run)
     unit = {"threads_per_unit": 2048, "groups_per_unit": 32, "shared_bytes_per_unit": 228 << 10}
     info = dataclasses.replace(device.info, reserved_shared_bytes=1024, **unit)
+
+    def early():
+        gate = records[-2]
+        records.append(Activity("early", gate.start_us + 0.1, gate.end_us - 0.1, 9))
+        ran("near", 5)
+
     works = {
         "two": lambda: (ran("a", 4, block=(256, 1, 1), registers=64), ran("b", 6)),
         "unjoined": lambda: (ran("far", 30, stream=9), ran("near", 5)),
+        "not held": early,
+        "forked and joined": lambda: (ran("beside", 3, stream=9), ran("near", 5)),
     }
     entries = [Entry(name, work, [], samples={"": {}}) for name, work in works.items()]
     tracing.trace(
         SimpleNamespace(device=SimpleNamespace(language="CUDA", info=info)), entries, True
     )
-    assert [entry.is_elsewhere for entry in entries] == [False, True]
+    assert [entry.is_elsewhere for entry in entries] == [False, True, True, False]
     first, second = entries[0].launches
     assert (first.kernel, first.occupancy) == ("a", 0.5)
     assert (first.time_us, second.start_us, second.time_us) == pytest.approx((4, 5, 6))

@@ -19,10 +19,10 @@ from kernellab.devices.structs import Struct
 from kernellab.devices.view import View, dense_strides
 from kernellab.kernels.concat.plan import plan
 from kernellab.kernels.concat.problem import Layout, Target
+from kernellab.kernels.conv import emulated, unfolded
 from kernellab.kernels.conv import plan as conv
 from kernellab.kernels.conv import run as conv_run
 from kernellab.kernels.conv import split as conv_split
-from kernellab.kernels.conv import unfolded
 from kernellab.kernels.conv.run import CONVOLUTION, file_of
 from kernellab.kernels.elementwise import generate
 from kernellab.kernels.elementwise.grouping import Policy
@@ -91,6 +91,8 @@ def gemm_builds(target):
                     yield f"kernels/gemm/{rung}.{suffix}", rung, planned.defines
     for given in (
         problem(16, 4096, 14336, "bfloat16", "CF"),
+        problem(640, 4160, 4096, "bfloat16", "CF"),
+        problem(256, 28672, 4096, "float16", "CF"),
         problem(1024, 1024, 32768, "bfloat16", "FC"),
         problem(64, 64, 2**20, "int8", "CF"),
         problem(4096, 4096, 4096, "float16"),
@@ -164,6 +166,17 @@ def conv_builds(architecture):
         yield file_of("halo"), "halo", conv.ranked("halo", layer, target)[0].defines
     layer = conv_problem_of((1, 3, 9, 9), (8, 3, 3, 3), is_half=True)
     yield file_of("unfolded"), "unfolded", unfolded.unfoldings(layer, target)[0].defines
+    for x, w, is_half in (
+        ((64, 58, 28, 28), (58, 58, 1, 1), True),
+        ((8, 255, 56, 56), (33, 255, 1, 1), True),
+        ((8, 16, 56, 56), (256, 16, 1, 1), True),
+        ((8, 200, 28, 28), (500, 200, 3, 3), False),
+        ((1, 200, 9, 9), (500, 200, 3, 3), False),
+    ):
+        layer, route = conv_problem_of(x, w, is_half), "pointwise" if is_half else "emulated"
+        for found in conv.ranked(route, layer, target)[:4] * (route in conv.routes(layer, target)):
+            yield file_of(route), route, found.defines
+    yield "kernels/conv/triples.cl", "triples", {"THREADS": 128, **emulated.DEFINES}
     yield "kernels/conv/padded.cl", "padded", {"CHANNELS": 4}
 
 

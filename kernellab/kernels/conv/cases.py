@@ -64,8 +64,16 @@ def meeting(device: Device, case: Any, seed: int) -> dict[str, Any]:
         "atol": _SUMMING_ERROR * largest,
         "flops": 2 * expected.size * (w.size // w.shape[0]),
         "nbytes": (expected.size + w.size + _elements_read(x, w, expected)) * x.dtype.itemsize,
-        "peak_gflops": None if dtype == "float32" or is_depthwise else peak_gflops(device, dtype),
+        "peak_gflops": None if is_depthwise else _peak_gflops(device, dtype),
     }
+
+
+def _peak_gflops(device: Device, dtype: str) -> float | None:
+    """On Hopper, a float32 term can be six bfloat16 products, which beat an FMA."""
+    if dtype != "float32":
+        return peak_gflops(device, dtype)
+    peak = "wgmma" in device.info.instructions and peak_gflops(device, "bfloat16")
+    return peak / 6 if peak else None
 
 
 def _elements_read(x: Any, w: Any, y: Any) -> int:

@@ -6,7 +6,7 @@
 
 // Elementwise work on an output that has its bias. The place is always inside the layer's result.
 // Hopper's pipeline, which has PRODUCTS, applies an epilogue in its own way.
-#if WITH_EPILOGUE && !defined(PRODUCTS)
+#if WITH_EPILOGUE && (STORES_ITSELF || !defined(PRODUCTS))
 #define HAS_EPILOGUE 1
 #define OUTPUT_AT(image, filter, row, column) place_at(row, image, 0, column, filter)
 #define EPILOGUE(value, image, filter, row, column) \

@@ -8,8 +8,7 @@
 // STAGED, for lack of cp.async: there is one stage, and the next step waits in registers.
 // Unless WHOLE_CHUNKS, the last of x's ends in other pixels' values, and the last of w's in zeros.
 // FLOPs: 2 · outputs · channels · R · S. Bytes: x once for each TILE_K filters, plus the halos.
-#include "convolution.h"
-#include "../mma.h"
+#include "fragments.h"
 
 // Warps are ACROSS × DOWN for pixels, times DEEP for filters.
 constexpr int WARPS = ACROSS * DOWN * DEEP;
@@ -36,13 +35,6 @@ constexpr bool SHUFFLES = FILTERS >= 32;
 INLINE int line_of(int filter) {
   return SHUFFLES ? filter / 32 * 32 + filter % 8 / 2 * 8 + filter % 32 / 8 * 2 + filter % 2 : filter;
 }
-
-INLINE void multiply(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-  if (IS_BFLOAT) MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f", d, a, b0, b1);
-  else multiply_halves(d, a, b0, b1);
-}
-
-INLINE u32 packed(float low, float high) { return IS_BFLOAT ? packed_bfloats(low, high) : packed_halves(low, high); }
 
 struct Place { int left, top, image; };
 

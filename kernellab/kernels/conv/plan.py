@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 from kernellab.kernels.conv import (
     depthwise,
     direct,
+    emulated,
     gathered,
     halo,
+    pointwise,
     tensor_cores,
     tiled,
     unfolded,
@@ -18,17 +20,20 @@ from kernellab.kernels.mma import has_mma_sync
 ROUTES: dict[str, Callable[[Problem, Target], Iterator[Plan]]] = {
     "im2col": tensor_cores.im2col_plans,
     "halo": halo.plans,
+    "pointwise": pointwise.plans,
     "unfolded": unfolded.plans,
     "wide_vectors": wide_vectors.plans,
     "depthwise": depthwise.plans,
+    "emulated": emulated.plans,
     "tiled": tiled.plans,
     "gathered": gathered.plans,
     "direct": direct.plans,
 }
-_RIVALS = ("tiled", "gathered")
+_RIVALS = ("tiled", "gathered", "emulated")
 """Their cycles are in the same units, so the model chooses between them."""
 _FEWEST_SHARING_FILTERS, _FEWEST_STAGED_CHANNELS = 4, 8
 _MOST_CANDIDATES = 16
+_WITH_FEW_KINDS = ("gathered", "emulated", "pointwise")
 
 
 def routes(problem: Problem, target: Target) -> list[str]:
@@ -37,7 +42,10 @@ def routes(problem: Problem, target: Target) -> list[str]:
     if target.is_cpu:
         found = ["wide_vectors", "direct", "depthwise"]
         return found[::-1] if has_few_filters else found
-    found = [*_on_tensor_cores(problem, target), *_RIVALS]
+    found = [*_on_tensor_cores(problem, target), "tiled", "gathered"]
+    if "halo" in found and pointwise.takes(simple := problem.simplified()):
+        found.insert(0 if pointwise.suits(simple, target) else 1, "pointwise")
+    found += ["emulated"] * emulated.takes(problem, target)
     is_light = has_few_filters and problem.channels < _FEWEST_STAGED_CHANNELS
     has_small_groups = problem.groups > 1 and problem.channels in (2, 4)
     if is_light or (has_small_groups and direct.has_lanes(problem, problem.channels)):
@@ -101,6 +109,6 @@ def candidates(problem: Problem, target: Target) -> dict[str, Plan]:
         for each in ranked(route, problem, target):
             kinds.setdefault((*each.tile[:3], *each.tile[-2:], each.slices), each)
         is_fallback = place and route in ("tiled", "direct", "unfolded")
-        most = _MOST_CANDIDATES // 4 if route == "gathered" else _MOST_CANDIDATES
+        most = _MOST_CANDIDATES // 4 if route in _WITH_FEW_KINDS else _MOST_CANDIDATES
         found += list(kinds.values())[: 1 if is_fallback else most]
     return {each.name: each for each in found}

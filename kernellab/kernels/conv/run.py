@@ -10,23 +10,31 @@ import numpy as np
 from kernellab._arithmetic import ceil_div
 from kernellab.devices.base import Device, Kernel
 from kernellab.devices.source import load
+from kernellab.devices.steps import Packed
 from kernellab.devices.structs import POINTER, Struct
 from kernellab.devices.tensor_map import mapped
 from kernellab.devices.view import View
-from kernellab.kernels.conv import split, tensor_cores, unfolded, wide_vectors
+from kernellab.kernels.conv import emulated, split, tensor_cores, unfolded, wide_vectors
 from kernellab.kernels.conv.problem import ALIGNMENT, Plan, Problem, Target, Tensor
 from kernellab.kernels.copy import copy
 from kernellab.kernels.gemm import problem as gemm
 from kernellab.kernels.gemm.epilogue import Attached, Epilogue
 from kernellab.kernels.gemm.run import PRODUCT, packed_product
+from kernellab.kernels.gemm.tensor_cores import tile_lines
 
 FOLDER = Path(__file__).parent
+_ON_TENSOR_CORES = ("halo", "pointwise", "im2col", "emulated")
 _SIZES = (
     *("channels", "filters", "out_height", "out_width", "pad_top", "pad_left"),
     *("filter_height", "filter_width", "stride_h", "stride_w", "dilation_h", "dilation_w"),
 )
 CONVOLUTION = Struct("Convolution", product=PRODUCT, bias=POINTER, **dict.fromkeys(_SIZES, "i4"))
-"""Of im2col.cu."""
+"""Of im2col.h."""
+_FLOATS = Struct("Floats", first=POINTER, outer="i8", channel="i8", row="i8", column="i8")
+_ORIGINALS = Struct(
+    "Originals", x=_FLOATS, w=_FLOATS, y=_FLOATS, channels="i4", height="i4", width="i4"
+)
+"""Of emulated.cu."""
 
 Convolve = Callable[[View, View, View | None, View], None]
 """Takes x, w, a dense bias and y. Elements are aligned, and y overlaps none of the others."""
@@ -46,14 +54,25 @@ def target_of(device: Device) -> Target:
 
 
 def file_of(route: str) -> Path:
-    return FOLDER / f"{route}.{'cu' if route in ('halo', 'im2col') else 'cl'}"
+    return FOLDER / f"{route}.{'cu' if route in _ON_TENSOR_CORES else 'cl'}"
 
 
 def compiled(device: Device, plan: Plan, epilogue: Epilogue | None = None) -> Kernel:
-    checks = CONVOLUTION.checks if plan.route == "im2col" else ""
+    structs = {"im2col": [CONVOLUTION], "emulated": [CONVOLUTION, _ORIGINALS]}.get(plan.route, [])
+    checks = "\n".join(struct.checks for struct in structs)
     file = file_of(plan.route)
     source = epilogue.source(file, epilogue.product_type) if epilogue else load(file)
     kernel = device.kept_kernel(source.followed_by(checks), plan.route, plan.defines)
+    residents = int(plan.defines.get("RESIDENTS", 1)) if device.language == "CUDA" else 1
+    has_stack = epilogue and epilogue.calls_library  # Then local memory need not be a spill.
+    if (
+        residents > 1
+        and not has_stack
+        and kernel.resources(int(plan.defines["THREADS"])).local_bytes
+    ):
+        # A plan only guesses at the registers. With fewer residents, a thread may have more.
+        roomier = plan._replace(defines=plan.defines | {"RESIDENTS": residents - 1})
+        return compiled(device, roomier, epilogue)
     if plan.shared_bytes:
         kernel.reserve_shared(plan.shared_bytes)
     return kernel
@@ -103,7 +122,10 @@ def _launcher(
     """Takes x, w, bias and y, and then any arguments of the kernel's own."""
     kernel = compiled(device, plan, attached.epilogue if attached else None)
     threads, more = int(plan.defines["THREADS"]), attached.arguments if attached else []
-    arguments = _im2col_arguments(plan) if plan.route == "im2col" else _arguments(given, plan)
+    if plan.route == "emulated":
+        arguments = _emulated_arguments(device, given, plan)
+    else:
+        arguments = _im2col_arguments(plan) if plan.route == "im2col" else _arguments(given, plan)
     return lambda *all_: kernel.launch(
         plan.groups, threads, *arguments(*all_[:4]), *more, *all_[4:]
     )
@@ -188,10 +210,7 @@ def _im2col_arguments(plan: Plan) -> Callable[..., list[Any]]:
         [w.shape[0], problem.taps, w.shape[1]], [w.strides[0], w.strides[3] or w.strides[2]]
     )
     rows = layout([m, n], [product.c.row_stride])
-    windows, box = (
-        tensor_cores.windows(problem),
-        (plan.tile[1] // step * int(plan.defines["B_LINES"]), 1, step),
-    )
+    windows, box = tensor_cores.windows(problem), (tile_lines(n, plan.tile[1], True), 1, step)
     parts = gemm.split(product, plan.slices, step)
     sizes = (problem.channels, problem.filters, *y.shape[2:], *problem.padding, *w.shape[2:])
     sizes += (*problem.stride, *problem.dilation)
@@ -206,3 +225,38 @@ def _im2col_arguments(plan: Plan) -> Callable[..., list[Any]]:
         return [CONVOLUTION(product=as_product, bias=bias, **dict(zip(_SIZES, sizes, strict=True)))]
 
     return arguments
+
+
+def _emulated_arguments(device: Device, given: Problem, plan: Plan) -> Callable[..., list[Any]]:
+    """Making them launches triples.cl."""
+    of_product = _im2col_arguments(plan)
+    sizes = dict(zip(("channels", "height", "width"), given.x.shape[1:], strict=True))
+
+    def floats(view: View, tensor: Tensor) -> Packed:
+        strides = zip(("outer", "channel", "row", "column"), tensor.strides, strict=True)
+        return _FLOATS(first=view, **dict(strides))
+
+    def arguments(x: View, w: View, bias: View | None, y: View) -> list[Any]:
+        arrays = dict(zip("xwy", map(floats, (x, w, y), given[:3]), strict=True))
+        triples = split_in_three(device, as_view(x, given.x), w)
+        return [*of_product(*triples, bias, y), _ORIGINALS(**arrays, **sizes)]
+
+    return arguments
+
+
+def split_in_three(device: Device, x: View, w: View) -> list[View]:
+    """Both, in one launch."""
+    threads = min(emulated.THREADS, device.info.max_threads)
+    copies, groups = [], 0
+    arguments: list[Any] = []
+    for view in (x, w):
+        tensor = tensor_of(view)
+        dense = emulated.triples_of(tensor)
+        lines = math.prod(dense.shape) // tensor_cores.STEP
+        copies.append(as_view(device.empty(dense.shape, np.uint16), dense))
+        arguments += view, copies[-1], *map(np.int64, tensor.strides)
+        arguments += map(np.uint32, (*view.shape[2:], lines))
+        groups += ceil_div(lines, threads)
+    kernel = device.kernel(FOLDER / "triples.cl", "triples", THREADS=threads, **emulated.DEFINES)
+    kernel.launch(groups, threads, *arguments, np.uint32(x.shape[1]))
+    return copies

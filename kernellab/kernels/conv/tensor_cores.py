@@ -26,7 +26,6 @@ STEP = 64
 _MEMORY_BYTES_A_CYCLE = 11.3  # For each multiprocessor.
 _MODEL_CYCLES = 1.75  # Of sm90.block_cycles, in a real one.
 _SPLIT_DOUBT = 1.3
-_SHARE_IN_LARGE_CLUSTERS = 8 / 9  # An H100 has room for only 39 clusters of three.
 
 
 def takes(problem: Problem) -> bool:
@@ -47,29 +46,32 @@ def windows(problem: Problem) -> Windows:
     return Windows((-top, -left), (top - height + 1, left - width + 1), problem.stride, STEP)
 
 
+def is_in_reach(problem: Problem) -> bool:
+    """Of TMA's im2col mode, and of the pipeline's 32-bit sizes."""
+    first, last, stride, _ = windows(problem)
+    is_near = all(-128 <= corner < 128 for corner in (*first, *last)) and max(stride) <= 8
+    is_near &= max(problem.patch(1, 1)) <= 256  # A tap's offset has eight bits.
+    return problem.groups == 1 and is_near and max(as_product(problem).sizes) < 2**31 - 1024
+
+
 def im2col_plans(given: Problem, target: Target) -> Iterator[Plan]:
     problem = in_chunks(given)
     if not problem.y.are_merged(0, 2, 3):
         problem = problem._replace(y=problem.y.in_chunks(CHUNK))
     if not problem.w.are_merged(2, 3):
         problem = problem._replace(w=problem.w.in_chunks(CHUNK))
-    first, last, stride, _ = windows(problem)
-    product = as_product(problem)
-    # The copy engine's limits.
-    is_near = all(-128 <= corner < 128 for corner in (*first, *last)) and max(stride) <= 8
-    is_near &= max(problem.patch(1, 1)) <= 256  # A tap's offset has eight bits.
-    if given.groups > 1 or not is_near or max(product.sizes) >= 2**31 - 1024:
+    if not is_in_reach(problem):
         return
     copies, workspace = copied(given, problem), given.y.in_chunks(CHUNK)
-    for choice in _im2col_choices(problem, target):
+    for choice in im2col_choices(problem, target):
         if choice.rung == "persistent" and choice.slices > 1:
-            found = _im2col_plan(problem._replace(y=workspace), target, choice, copies)
+            found = im2col_plan(problem._replace(y=workspace), target, choice, copies)
             yield found._replace(copies=copies._replace(y=None), workspace=workspace)
         else:
-            yield _im2col_plan(problem, target, choice, copies)
+            yield im2col_plan(problem, target, choice, copies)
 
 
-def _im2col_choices(problem: Problem, target: Target) -> Iterator[gemm.Choice]:
+def im2col_choices(problem: Problem, target: Target) -> Iterator[gemm.Choice]:
     product, units = as_product(problem), target.compute_units
     for tile in (*hopper.TILES, (128, 64)):
         if tile[1] - STEP < problem.filters:
@@ -79,15 +81,20 @@ def _im2col_choices(problem: Problem, target: Target) -> Iterator[gemm.Choice]:
                 yield gemm.Choice("persistent", tile, slices)
             for slices in sm90.CLUSTER_SLICES:
                 has_steps = gemm.split(product, slices, STEP).slices == slices
-                room = units if slices == 2 else units * _SHARE_IN_LARGE_CLUSTERS
+                room = units if slices == 2 else units * sm90.SHARE_IN_LARGE_CLUSTERS
                 if has_steps and product.tiles(tile) * slices <= room:
                     yield gemm.Choice("split_k", tile, slices)
+    for tile in hopper.trimmed(hopper.TILES):
+        if tile[1] - 16 < problem.filters:
+            yield gemm.Choice("persistent", tile)
 
 
-def _im2col_plan(problem: Problem, target: Target, choice: gemm.Choice, copies: Copies) -> Plan:
+def im2col_plan(problem: Problem, target: Target, choice: gemm.Choice, copies: Copies) -> Plan:
     product, (height, width) = as_product(problem), choice.tile
     machine = gemm.Target(target.compute_units, shared_bytes=target.shared_bytes)
     layout: Defines = {"ELEMENT": product.dtype.upper(), "A_K_MAJOR": 1, "B_K_MAJOR": 1}
+    if not problem.is_half:  # emulated.cu stores its sums at once, as an epilogue does.
+        product = product._replace(epilogue=gemm.Registers(1, 0))
     found = hopper.plan_hopper(choice, product, machine, layout)
 
     busy = sm90.block_cycles(choice, product, machine, height + width)
@@ -106,14 +113,15 @@ def _im2col_plan(problem: Problem, target: Target, choice: gemm.Choice, copies: 
 
 
 def with_registers(plan: Plan, target: Target, epilogue: gemm.Registers) -> Plan:
-    """An im2col plan with the same tile and slices, and room for an epilogue."""
+    """An im2col plan with the same slices, and room for an epilogue."""
     rung = "split_k" if plan.slices > 1 else "persistent"
-    choice = gemm.Choice(rung, plan.tile, plan.slices, int(plan.defines["RESIDENTS"]))
+    tile = hopper.untrimmed(plan.tile)
+    choice = gemm.Choice(rung, tile, plan.slices, int(plan.defines["RESIDENTS"]))
     machine = gemm.Target(target.compute_units, shared_bytes=target.shared_bytes)
     product = as_product(plan.problem)._replace(epilogue=epilogue)
     found = hopper.plan_hopper(choice, product, machine, dict(plan.defines))
     return plan._replace(
-        defines=found.defines, groups=found.groups, shared_bytes=found.shared_bytes
+        tile=tile, defines=found.defines, groups=found.groups, shared_bytes=found.shared_bytes
     )
 
 
@@ -129,10 +137,14 @@ def suits_im2col(problem: Problem, target: Target) -> bool:
 
 
 def as_product(problem: Problem) -> gemm.Problem:
-    """Pixels by filters, with each tap's channels rounded up to whole steps."""
+    """Pixels by filters, with each tap's channels rounded up to whole steps.
+
+    A float32 layer's x and w are their triples already.
+    """
     images, n, height, width = problem.y.shape
     m, k = images * height * width, problem.taps * ceil_div(problem.channels, STEP) * STEP
     pitch = next(filter(None, (problem.y.strides[axis] for axis in (3, 2, 0))), n)
     a, b = gemm.Matrix(m, k, k, 1, 2), gemm.Matrix(k, n, 1, k, 2)
-    dtype = "bfloat16" if problem.is_bfloat else "float16"
-    return gemm.Problem(a, b, gemm.Matrix(m, n, pitch, 1, 2), dtype)
+    narrow = "bfloat16" if problem.is_bfloat else "float16"
+    dtype = narrow if problem.is_half else gemm.BFLOAT16_TRIPLES
+    return gemm.Problem(a, b, gemm.Matrix(m, n, pitch, 1, problem.itemsize), dtype)

@@ -8,10 +8,12 @@
 #define FLOAT16 3
 #define BFLOAT16 4
 #define INT8 5
-// For Hopper's pipeline alone. HALF_PAIRS is float32 as split_floats.cl leaves it.
+// For Hopper's pipeline alone. HALF_PAIRS is float32 as split_floats.cl leaves it, and
+// BFLOAT16_TRIPLES as conv/triples.cl does.
 #define FLOAT8_E4M3FN 6
 #define FLOAT8_E5M2 7
 #define HALF_PAIRS 8
+#define BFLOAT16_TRIPLES 9
 
 #ifndef B_ELEMENT
 #define B_ELEMENT ELEMENT

@@ -83,9 +83,6 @@ INLINE void load_box(u32 to, const TensorMap& map, u32 inner, u32 outer, uint3 p
                  :: BOX_OPERANDS, "r"(to), "r"(barrier) : "memory");
 }
 
-// Results four times the size of the operands would push those out of L2.
-constexpr bool EVICT_C_FIRST = sizeof(result) == 4 * sizeof(element);
-
 INLINE void store_box(const TensorMap& map, u32 inner, u32 outer, uint3 place, u32 from) {
 #define STORE_BOX "cp.async.bulk.tensor." RANK ".global.shared::cta.bulk_group"
   if (EVICT_C_FIRST)
@@ -109,7 +106,7 @@ INLINE void show_to_copy_engine() { asm volatile("fence.proxy.async.shared::cta;
 
 // Tensor cores truncate as they add, and keep only some 14 bits of a sum of 8-bit floats. So those
 // sums, and emulated float32's, are PROMOTED: wgmma sums one step, and ordinary additions do the rest.
-#define PROMOTED (IS_FLOAT8 || ELEMENT == HALF_PAIRS)
+#define PROMOTED (IS_FLOAT8 || ELEMENT == HALF_PAIRS || ELEMENT == BFLOAT16_TRIPLES)
 #if PROMOTED && TILE_N == 256
 #define WGMMA_N 128  // There are no registers for two whole sets of sums.
 #else
@@ -129,21 +126,33 @@ INLINE u64 descriptor(u32 slab, u32 part) {
 #define NAMES_64 \
   "%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18," \
   "%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34"
-#define NAMES_128 NAMES_64 "," \
-  "%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50," \
-  "%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66"
-#define NAMES_192 NAMES_128 "," \
-  "%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82," \
-  "%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98"
-#define NAMES_256 NAMES_192 "," \
-  "%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114," \
-  "%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129,%130"
+#define NAMES_80 NAMES_64 ",%35,%36,%37,%38,%39,%40,%41,%42"
+#define NAMES_96 NAMES_80 ",%43,%44,%45,%46,%47,%48,%49,%50"
+#define NAMES_112 NAMES_96 ",%51,%52,%53,%54,%55,%56,%57,%58"
+#define NAMES_128 NAMES_112 ",%59,%60,%61,%62,%63,%64,%65,%66"
+#define NAMES_144 NAMES_128 ",%67,%68,%69,%70,%71,%72,%73,%74"
+#define NAMES_160 NAMES_144 ",%75,%76,%77,%78,%79,%80,%81,%82"
+#define NAMES_176 NAMES_160 ",%83,%84,%85,%86,%87,%88,%89,%90"
+#define NAMES_192 NAMES_176 ",%91,%92,%93,%94,%95,%96,%97,%98"
+#define NAMES_208 NAMES_192 ",%99,%100,%101,%102,%103,%104,%105,%106"
+#define NAMES_224 NAMES_208 ",%107,%108,%109,%110,%111,%112,%113,%114"
+#define NAMES_240 NAMES_224 ",%115,%116,%117,%118,%119,%120,%121,%122"
+#define NAMES_256 NAMES_240 ",%123,%124,%125,%126,%127,%128,%129,%130"
 #define SUMS_4(i) , SUM_OPERAND(d[i]), SUM_OPERAND(d[i + 1]), SUM_OPERAND(d[i + 2]), SUM_OPERAND(d[i + 3])
-#define SUMS_16(i) SUMS_4(i) SUMS_4(i + 4) SUMS_4(i + 8) SUMS_4(i + 12)
-#define SUMS_64 SUMS_16(0) SUMS_16(16)
-#define SUMS_128 SUMS_64 SUMS_16(32) SUMS_16(48)
-#define SUMS_192 SUMS_128 SUMS_16(64) SUMS_16(80)
-#define SUMS_256 SUMS_192 SUMS_16(96) SUMS_16(112)
+#define SUMS_8(i) SUMS_4(i) SUMS_4(i + 4)
+#define SUMS_64 SUMS_8(0) SUMS_8(8) SUMS_8(16) SUMS_8(24)
+#define SUMS_80 SUMS_64 SUMS_8(32)
+#define SUMS_96 SUMS_80 SUMS_8(40)
+#define SUMS_112 SUMS_96 SUMS_8(48)
+#define SUMS_128 SUMS_112 SUMS_8(56)
+#define SUMS_144 SUMS_128 SUMS_8(64)
+#define SUMS_160 SUMS_144 SUMS_8(72)
+#define SUMS_176 SUMS_160 SUMS_8(80)
+#define SUMS_192 SUMS_176 SUMS_8(88)
+#define SUMS_208 SUMS_192 SUMS_8(96)
+#define SUMS_224 SUMS_208 SUMS_8(104)
+#define SUMS_240 SUMS_224 SUMS_8(112)
+#define SUMS_256 SUMS_240 SUMS_8(120)
 
 #if ELEMENT == INT8
 #define WGMMA_TYPES "k32.s32.s8.s8"
@@ -191,6 +200,10 @@ INLINE void start_products(Accumulators& d, u32 a_slab, u32 b_slabs, bool is_fir
   // by low, come first: there is little to truncate while the sum is small too.
   UNROLL for (u32 part = 0; part < 4; ++part) start_product(d, a_slab, part, b_slabs, part ^ 2, part || !is_first);
   UNROLL for (u32 part = 0; part < 2; ++part) start_product(d, a_slab, part, b_slabs, part, true);
+#elif ELEMENT == BFLOAT16_TRIPLES
+  // A line's parts are the high, middle and low thirds. Again the smallest products come first.
+  UNROLL for (int rank = 2; rank >= 0; --rank) UNROLL for (int part = 0; part <= rank; ++part)
+    start_product(d, a_slab, part, b_slabs, rank - part, rank < 2 || part || !is_first);
 #else
   UNROLL for (u32 part = 0; part < 4; ++part) start_product(d, a_slab, part, b_slabs, part, part || !is_first);
 #endif

@@ -3,19 +3,28 @@
 // A warpgroup has 64 rows of the tile. The blocks of a cluster sit one above the other.
 #include "hopper.h"
 
-constexpr u32 CONSUMERS = TILE_M / 64, B_SLABS = TILE_N / 64;
-constexpr u32 STAGE = (CONSUMERS + B_SLABS) * SLAB;
+// TILE_N may be trimmed to any multiple of 16, so that the tiles fill their waves. Its B is then
+// K-major, and comes as one long slab.
+constexpr u32 CONSUMERS = TILE_M / 64, B_SLABS = TILE_N % 64 ? 1 : TILE_N / 64;
+constexpr u32 STAGE = (TILE_M + TILE_N) * LINE;
+static_assert(TILE_N % 64 == 0 || (B_K_MAJOR && CLUSTER == 1 && B_LINES == TILE_N));
 // A thin operand fills only its slab's first lines. The rest feed sums that are never stored.
 constexpr u32 STAGE_FILLED = (CONSUMERS * A_LINES + B_SLABS * B_LINES) * LINE;
 constexpr u32 OUT_BOX = 16 * LINE, OUT_COLUMNS = LINE / sizeof(result);  // a warp's rows of C
 constexpr u32 OUT_START = STAGES * STAGE, BARRIERS_START = OUT_START + CONSUMERS * 4 * BOXES * OUT_BOX;
 // With two PRODUCTS of one A, as for a gate, each has half of B's slabs and half of the totals.
-#if !WITH_EPILOGUE
+// A kernel that STORES_ITSELF does so in its `adjust`, and applies any epilogue there.
+#ifndef STORES_ITSELF
+#define STORES_ITSELF 0
+#endif
+#if !WITH_EPILOGUE || STORES_ITSELF
 #define PRODUCTS 1
 #define EARLY 0
 #endif
 constexpr u32 TILE_WIDTH = TILE_N / PRODUCTS;
-constexpr int PARTS = TILE_WIDTH / OUT_COLUMNS;  // boxes across a tile
+constexpr int PARTS = (TILE_WIDTH + OUT_COLUMNS - 1) / OUT_COLUMNS;  // boxes across a tile
+// A trimmed tile's last part overlaps the one before.
+INLINE constexpr int left_of_part(int number) { return number + 1 < PARTS ? number * OUT_COLUMNS : TILE_WIDTH - OUT_COLUMNS; }
 static_assert(BARRIERS_START + 16 * STAGES <= SHARED_BYTES, "the plan reserved too little");
 
 // The steps of k that go into a tile: all of them, or with split-K one slice's.
@@ -34,6 +43,17 @@ struct BatchStrides {
   __device__ i64 offset(uint3 place) const { return place.x * x + place.y * y + place.z * z; }
   __device__ uint3 in_map(uint3 place) const { return {x ? place.x : 0, y ? place.y : 0, z ? place.z : 0}; }
 };
+
+// TMA fills a line past the edge with zeros more slowly than it loads one. So a last tile moves in, and
+// stores some of its neighbour's results again, with the same bits. An epilogue must run only once.
+INLINE u32 moved_in(u32 start, u32 tile_length, u32 length, bool is_k_major) {
+#if WITH_EPILOGUE
+  return start;
+#else
+  const u32 end = is_k_major ? length : (length + 63) / 64 * 64;  // Else its slabs must stay aligned.
+  return min(start, max(end, tile_length) - tile_length);
+#endif
+}
 
 struct Product {
   TensorMap a, b, c_map;  // c_map only with C_BY_TMA
@@ -63,7 +83,8 @@ struct Product {
     const u32 whole = SPLIT ? number / slices : number, each = tiles_down() * tiles_across();
     const u32 in_batch = BATCH_AXES ? whole / each : 0;
     const Corner at = tile_corner(whole - in_batch * each, tiles_down(), tiles_across());
-    return {at.across * TILE_WIDTH, (at.down * CLUSTER + GROUP_ID % CLUSTER) * TILE_M, in_batch, slice_of(number)};
+    const u32 left = at.across * TILE_WIDTH, top = (at.down * CLUSTER + GROUP_ID % CLUSTER) * TILE_M;
+    return {moved_in(left, TILE_WIDTH, n, B_K_MAJOR), moved_in(top, TILE_M, m, A_K_MAJOR), in_batch, slice_of(number)};
   }
   __device__ uint3 place(const Tile& tile) const {
     if (BATCH_AXES < 2) return {tile.in_batch, 0, 0};
@@ -204,9 +225,9 @@ INLINE Part part_of(const Totals& totals, int number, u32 zero = 0) {
   Part part;
   UNROLL for (int i = 0; i < 16; ++i) {
 #if !NARROW_RESULT
-    part.words[i] = bits_of(totals[number * 16 + i]) + zero;
+    part.words[i] = bits_of(totals[left_of_part(number) / 2 + i]) + zero;
 #else
-    part.words[i] = packed(totals[number * 32 + 2 * i], totals[number * 32 + 2 * i + 1]);
+    part.words[i] = packed(totals[left_of_part(number) / 2 + 2 * i], totals[left_of_part(number) / 2 + 2 * i + 1]);
 #endif
   }
   return part;
@@ -246,7 +267,7 @@ INLINE void copy_box(const Product& product, const Tile& tile, u32 box, u32 top,
 // Each warp takes turns among BOXES boxes of its own, so no warp waits for another.
 INLINE void store_part(
     const Product& product, const Part& part, int number, const Tile& tile, u32 warp, u32& turn) {
-  const u32 top = tile.top + warp * 16, left = tile.left + number * OUT_COLUMNS;
+  const u32 top = tile.top + warp * 16, left = tile.left + left_of_part(number);
   if (top >= product.m || left >= product.n) return;
   const u32 box = shared_base() + OUT_START + (warp * BOXES + turn) * OUT_BOX;
   if (C_BY_TMA && THREAD_ID % 32 == 0) wait_for_stores<BOXES - 1>();
@@ -266,17 +287,21 @@ INLINE void finish_stores() {
 
 // A part's way out: `load_part` fetches what its epilogue reads, and `finish_part` applies that and
 // stores it.
-#if WITH_EPILOGUE
-static_assert(!DEFERRED, "a part that waits would miss its epilogue");
+#if WITH_EPILOGUE || STORES_ITSELF
+static_assert(!DEFERRED, "a part that waits would go out as it is");
+#endif
+#if !WITH_EPILOGUE
+struct Epilogue {};
+#endif
+#if WITH_EPILOGUE && !STORES_ITSELF
 #include "tile_epilogue.h"
 #else
-struct Epilogue {};
 struct Loaded {};
 INLINE Loaded load_part(const Product&, Epilogue, int, const Tile&, u32) { return {}; }
 INLINE void prefetch_part(const Product&, Epilogue, int, const Tile&, u32) {}
 INLINE void finish_part(
     const Product& product, Epilogue, const Totals& totals, Loaded, int number, const Tile& tile, u32 warp, u32& turn) {
-  store_part(product, part_of(totals, number), number, tile, warp, turn);
+  if (!STORES_ITSELF) store_part(product, part_of(totals, number), number, tile, warp, turn);
 }
 #endif
 

@@ -10,7 +10,9 @@ TENSOR_TYPES = ("float16", "bfloat16", "int8")
 FLOAT8_TYPES = ("float8_e4m3fn", "float8_e5m2")
 HALF_PAIRS = "half_pairs"
 """float32, split into two float16 for the tensor cores."""
-PROMOTED_TYPES = (*FLOAT8_TYPES, HALF_PAIRS)
+BFLOAT16_TRIPLES = "bfloat16_triples"
+"""float32, split into three bfloat16 and a zero. Each of the four counts as an element."""
+PROMOTED_TYPES = (*FLOAT8_TYPES, HALF_PAIRS, BFLOAT16_TRIPLES)
 """Only Hopper's pipeline takes these. It adds each step's sums to float32 totals of its own."""
 ALIGNMENT = 16
 MOST_BATCH_AXES = 3

@@ -1,5 +1,7 @@
 """Plan the tensor-core kernels."""
 
+from collections.abc import Iterable
+
 from kernellab._arithmetic import ceil_div
 from kernellab.devices.errors import Unavailable
 from kernellab.kernels.gemm.problem import (
@@ -23,7 +25,9 @@ RUNGS = ("mma_sync", *HOPPER_RUNGS)
 LINE = 128
 """Bytes of k in a step."""
 TILES = ((128, 256), (128, 192), (128, 128), (64, 256), (64, 192), (64, 128), (64, 64))
+SHORT_STEPS = 2
 _SLAB_LINES = 64
+_TRIMS = (16, 32, 48)
 _MOST_STAGES = 12
 _MOST_DEFERRED_PARTS, _PART_REGISTERS = 4, 16
 _SUM_REGISTERS = 192  # Of a thread's 232.
@@ -67,7 +71,23 @@ def plan(choice: Choice, problem: Problem, target: Target) -> Plan:
     problem, defines = fitted(choice.rung, problem, target)
     if choice.rung == "mma_sync":
         return _plan_mma_sync(choice, problem, target, defines)
+    if not can_trim(problem) or choice.rung == "clusters":
+        choice = choice._replace(tile=untrimmed(choice.tile))
     return plan_hopper(choice, problem, target, defines)
+
+
+def can_trim(problem: Problem) -> bool:
+    """Of a fitted problem: whether a tile may be any multiple of 16 wide."""
+    return problem.b.order(ALIGNMENT, ("F",)) is not None and not problem.epilogue
+
+
+def trimmed(tiles: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The widths between those of whole slabs."""
+    return [(m, n - less) for m, n in tiles if n > _SLAB_LINES for less in _TRIMS]
+
+
+def untrimmed(tile: tuple[int, int]) -> tuple[int, int]:
+    return tile[0], ceil_div(tile[1], _SLAB_LINES) * _SLAB_LINES
 
 
 def mma_sync_stages(tile: tuple[int, int], target: Target) -> tuple[int, int]:
@@ -103,14 +123,29 @@ def _plan_mma_sync(choice: Choice, problem: Problem, target: Target, defines: De
 
 def lines_fetched(length: int, tile_length: int, is_k_major: bool) -> int:
     """Of a slab's 64. A thin operand has fewer, and the copy engine need not fill up with zeros."""
+    if tile_length % _SLAB_LINES:  # A trimmed tile is one long slab.
+        return tile_length
     is_thin = is_k_major and tile_length == _SLAB_LINES
     return next((lines for lines in (8, 16, 32) if is_thin and length <= lines), _SLAB_LINES)
+
+
+def tile_lines(length: int, tile_length: int, is_k_major: bool) -> int:
+    """Fetched in each step."""
+    slabs = 1 if tile_length % _SLAB_LINES else tile_length // _SLAB_LINES
+    return slabs * lines_fetched(length, tile_length, is_k_major)
 
 
 def sum_registers(problem: Problem, tile_n: int) -> int:
     """A thread's totals, and if they are promoted, its Accumulators (hopper.h)."""
     wgmma_n = 128 if tile_n == 256 else tile_n
     return (tile_n + wgmma_n * (problem.dtype in PROMOTED_TYPES)) // 2
+
+
+def is_mostly_stores(problem: Problem) -> bool:
+    """A batch of short sums into wide matrices, such as attention's scores."""
+    m, n, k = problem.sizes
+    is_short = k <= SHORT_STEPS * step_of(problem) and problem.dtype in TENSOR_TYPES
+    return bool(problem.batch) and is_short and m >= 128 and n >= 256 and not problem.epilogue
 
 
 def plan_hopper(choice: Choice, problem: Problem, target: Target, defines: Defines) -> Plan:
@@ -120,7 +155,7 @@ def plan_hopper(choice: Choice, problem: Problem, target: Target, defines: Defin
     c, cluster = parts.workspace or problem.c, 2 if rung == "clusters" else 1
     epilogue = None if parts.workspace else problem.epilogue
     products, loaded, working = epilogue or Registers(1, 0)
-    across = tile_n // products * c.itemsize // LINE  # Parts.
+    across = ceil_div(tile_n // products * c.itemsize, LINE)  # Parts.
     groups = problem.tiles((tile_m * cluster, tile_n // products)) * cluster * parts.slices
     deferred, registers = 0, sum_registers(problem, tile_n)
     free = max(_SUM_REGISTERS - registers - working, 0)
@@ -128,11 +163,11 @@ def plan_hopper(choice: Choice, problem: Problem, target: Target, defines: Defin
     if rung in ("persistent", "clusters") and waves > 1:
         # No more blocks than that many waves need: the rest would only contend with them.
         groups = ceil_div(groups, waves * cluster) * cluster
-        if residents == parts.slices == 1 and not epilogue:
+        if residents == parts.slices == 1 and not (epilogue or is_mostly_stores(problem)):
             steps = ceil_div(k, step_of(problem))
             deferred = min(across, steps, free // _PART_REGISTERS, _MOST_DEFERRED_PARTS)
     # Deferred parts are steps apart, so one box is free in time.
-    boxes = 1 if deferred else 2
+    boxes = 1 if deferred else 4 if is_mostly_stores(problem) and residents == 1 else 2
     has_room = epilogue and residents == 1 and rung != "split_k"
     stage_bytes, box_bytes = (tile_m + tile_n) * LINE + 16, boxes * tile_m * LINE
     room = (target.shared_bytes + _BLOCK_OVERHEAD_BYTES) // residents - _BLOCK_OVERHEAD_BYTES
@@ -153,6 +188,8 @@ def plan_hopper(choice: Choice, problem: Problem, target: Target, defines: Defin
         "TILE_N": tile_n,
         "A_LINES": lines_fetched(m, tile_m, bool(defines["A_K_MAJOR"])),
         "B_LINES": lines_fetched(n, tile_n, bool(defines["B_K_MAJOR"])),
+        # Results so much larger than the operands would push those out of L2.
+        "EVICT_C_FIRST": c.itemsize == 4 * problem.a.itemsize or is_mostly_stores(problem),
         "STAGES": stages,
         "BOXES": boxes,
         "DEFERRED": deferred,

@@ -1,6 +1,7 @@
 // An epilogue in Hopper's pipeline, a part of the tile at a time. A thread has pairs of neighbouring
 // columns, eight columns apart, in its row and in the one eight below: pair i is sums 2i and 2i + 1.
 constexpr int PAIRS = OUT_COLUMNS / 4;
+static_assert(TILE_WIDTH % OUT_COLUMNS == 0, "parts that overlap would run the epilogue twice");
 
 // Two neighbours, left as they were loaded until they are needed.
 template <typename T>

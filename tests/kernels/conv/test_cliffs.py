@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import kernellab as kl
 from kernellab.kernels.conv import plan, reference, tiled, unfolded, with_epilogue
 from kernellab.kernels.conv.public import convolve
-from kernellab.kernels.conv.run import bind, target_of
+from kernellab.kernels.conv.run import bind, compiled, target_of
 from kernellab.kernels.elementwise.grouping import Policy
 from kernellab.kernels.elementwise.public import Fused
 from tests.arrays import assert_same_bits, mirror
@@ -180,7 +180,7 @@ def test_seven_rows_and_pairs_of_an_odd_number_of_images(
 def test_an_epilogue_knows_each_outputs_place(
     device, monkeypatch, route, layout, taps, groups, splits
 ):
-    dtype = "e" if route in ("halo", "im2col", "unfolded") else "f"
+    dtype = "e" if route in ("halo", "im2col", "unfolded", "pointwise") else "f"
     shapes = (2, 40, 4, 12), (40, 40 // groups, taps, taps)
     args = [np.rint(each, out=each) for each in layer(*shapes, dtype, layout)]
     options = {"padding": (taps // 2,) * 2, "groups": groups}
@@ -211,3 +211,12 @@ def test_an_epilogue_knows_each_outputs_place(
 def test_awkward_layers_share_their_loads_and_fill_the_device(x, w, stride, is_half):
     found = plan.default(problem_of(x, w, is_half, stride), HOPPER)
     assert found.route != "direct" and found.groups > HOPPER.compute_units / 2
+
+
+def test_a_kernel_that_would_spill_gets_more_registers(device):
+    if device.language != "CUDA":
+        pytest.skip("only CUDA's launch bounds limit the registers")
+    plans = plan.ranked("tiled", problem_of((8, 64, 28, 28), (64, 64, 3, 3)), target_of(device))
+    found = next(each for each in plans if each.tile.outputs == 64 and each.tile.threads == 256)
+    crowded = found._replace(defines=found.defines | {"RESIDENTS": 4})  # 64 registers each.
+    assert compiled(device, crowded).resources(256).local_bytes == 0

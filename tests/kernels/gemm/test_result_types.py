@@ -60,6 +60,7 @@ def test_types_layouts_and_batches(device, types, out_dtype, layouts, shapes):
     "choice",
     [
         *(Choice("persistent", tile) for tile in tensor_cores.TILES),
+        *(Choice("persistent", tile) for tile in ((128, 176), (64, 80))),
         Choice("persistent", (128, 256), 3),
         Choice("clusters", (128, 256)),
         Choice("split_k", (128, 128), 2),

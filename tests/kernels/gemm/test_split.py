@@ -6,11 +6,12 @@ import pytest
 import kernellab as kl
 from kernellab.kernels.gemm import portable, tensor_cores
 from kernellab.kernels.gemm.choose import sm80, sm90
+from kernellab.kernels.gemm.plan import OURS, plan
 from kernellab.kernels.gemm.problem import TENSOR_TYPES, Choice
 from kernellab.kernels.gemm.public import MATMUL
 from tests.arrays import assert_same_bits
 from tests.kernels.gemm.matrices import check_product, laid_out, usable, values
-from tests.kernels.gemm.problems import ITEMSIZES
+from tests.kernels.gemm.problems import HOPPER, ITEMSIZES, problem
 
 IN_WORKSPACE = [
     *((Choice("double_buffered", (64, 64), 5), dtype) for dtype in ITEMSIZES),
@@ -142,3 +143,30 @@ def test_every_tile_without_tensor_cores(device, tile, m, n, k, orders):
     with device.logged_launches() as launches:
         check_product(device, variant, a, np.asarray(b, order=orders[1]))
     assert [kernel.name for kernel, _ in launches] == ["double_buffered", "add_slices"]
+
+
+@pytest.mark.parametrize("tile", tensor_cores.trimmed(tensor_cores.TILES), ids=str)
+def test_every_trimmed_tile(device, tile):
+    """With several waves, with rows that TMA cannot store, and with a B that it cannot take."""
+    for dtype, m, n, order in (
+        ("bfloat16", 2100, 2408, "F"),
+        ("int8", 130, 523, "F"),
+        ("float16", 70, 301, "F"),
+        ("float16", 70, 304, "C"),
+    ):
+        variant = forced(device, Choice("persistent", tile), dtype)
+        a, b = values((m, 400), dtype), values((400, n), dtype)
+        check_product(device, variant, a, np.asarray(b, order=order))
+
+
+@pytest.mark.small
+def test_a_trimmed_tile_stays_inside_its_arrays(device):
+    variant = forced(device, Choice("persistent", (128, 80)), "float16")
+    b = np.asfortranarray(values((72, 168), "float16"))
+    check_product(device, variant, values((130, 72), "float16"), b)
+
+
+def test_a_tile_is_trimmed_to_fill_a_wave():
+    given = problem(640, 4160, 4096, "bfloat16", "CF")
+    planned = plan(OURS, given, HOPPER)
+    assert planned.defines["TILE_N"] % 64 and 0.9 < planned.groups / HOPPER.compute_units <= 1

@@ -9,6 +9,7 @@ from kernellab.kernels.gemm import tensor_cores
 from kernellab.kernels.gemm.choose.workspace import adding_cycles
 from kernellab.kernels.gemm.problem import (
     ALIGNMENT,
+    BFLOAT16_TRIPLES,
     HALF_PAIRS,
     PROMOTED_TYPES,
     Choice,
@@ -17,28 +18,35 @@ from kernellab.kernels.gemm.problem import (
     slice_counts,
     split,
 )
-from kernellab.kernels.gemm.tensor_cores import LINE, fitted, lines_fetched, step_of, sum_registers
+from kernellab.kernels.gemm.tensor_cores import LINE, fitted, step_of, sum_registers, tile_lines
 
 CLUSTER_SLICES = (2, 3, 4, 8)
 RESIDENTS = {(64, 128): 2, (64, 64): 3}
-"""How many blocks share a multiprocessor when k is short. Wider tiles gained nothing by it."""
-_SHORT_STEPS = 2
+"""How many blocks share a multiprocessor when k is short. Wider tiles gain nothing by it."""
 _MEMORY_BYTES_A_CYCLE = 11.3  # For each multiprocessor.
 _EMULATION_LAUNCHES = 35_000
-_PROMOTION_WAIT, _SECOND_PROMOTION = 120, 80
+_PROMOTION_WAIT, _SECOND_PROMOTION = 200, 80
 _CLUSTER_MEETINGS = 1200
 _CLUSTER_BYTES_A_CYCLE = 10
 _WORKSPACE_FACTOR = 2  # The pipeline's partial sums go out without TMA, and overlap with nothing.
 _MOSTLY_BUSY = 0.7
+_TRIM_DOUBT = 1.04
 _SMALL_MULTIPLY_ADDS, _SMALL_BYTES = 2**32, 16 << 20  # Some 15 µs.
 # A cluster must fit in one group of multiprocessors, and the groups' sizes differ by chip.
-_SHARE_IN_LARGE_CLUSTERS = 10 / 11
+SHARE_IN_LARGE_CLUSTERS = 8 / 9  # An H100 has room for only 39 clusters of three.
 
 
-def _tiles(problem: Problem) -> list[tuple[int, int]]:
-    """A lone warpgroup that promotes would pause twice in each step of the widest."""
-    unsuited = (64, 256) if problem.dtype in PROMOTED_TYPES else None
-    return [tile for tile in tensor_cores.TILES if tile != unsuited]
+def has_registers_for(choice: Choice, problem: Problem) -> bool:
+    height, width = choice.tile
+    # Wider sums are promoted in two halves, and a lone warpgroup would pause twice in each step.
+    if problem.dtype in PROMOTED_TYPES and width > 192 and choice.tile != (128, 256):
+        return False
+    # split_k's two warpgroups get no registers from the producer.
+    return choice.rung != "split_k" or height == 64 or sum_registers(problem, width) <= 128
+
+
+def _tiles(problem: Problem, rung: str = "persistent") -> list[tuple[int, int]]:
+    return [tile for tile in tensor_cores.TILES if has_registers_for(Choice(rung, tile), problem)]
 
 
 def choices(problem: Problem, target: Target) -> list[Choice]:
@@ -49,16 +57,22 @@ def choices(problem: Problem, target: Target) -> list[Choice]:
     if straddles and _is_large(problem, target):
         return [Choice("clusters", tile) for tile in _tiles(problem)]
     # Such tiles are mostly waiting and storing, which other blocks can overlap.
-    is_short = problem.a.columns <= _SHORT_STEPS * step
+    is_short = problem.a.columns <= tensor_cores.SHORT_STEPS * step
     is_promoted = problem.dtype in PROMOTED_TYPES  # Then two blocks' sums would not fit.
     if problem.batch and is_short and not is_promoted and problem.tiles((128, 256)) > 2 * units:
+        if tensor_cores.is_mostly_stores(problem):  # Long rows of C suit the memory best.
+            return [Choice("persistent", (64 * ceil_div(problem.a.columns, step), 256))]
         return [Choice("persistent", tile, 1, most) for tile, most in RESIDENTS.items()]
     found = []
     for tile in _tiles(problem):
         counts = slice_counts(problem, tile, step, [units])
         found += [Choice("persistent", tile, slices) for slices in sorted(counts)]
+    if tensor_cores.can_trim(problem):
+        trimmed = (Choice("persistent", tile) for tile in tensor_cores.trimmed(tensor_cores.TILES))
+        found += [choice for choice in trimmed if has_registers_for(choice, problem)]
     # A narrower tile that keeps most multiprocessors busy is cheaper than a cluster's exchange.
-    if any(_MOSTLY_BUSY * units <= problem.tiles(tile) <= units for tile in _tiles(problem)):
+    is_busy = any(_MOSTLY_BUSY * units <= problem.tiles(t) <= units for t in _tiles(problem))
+    if is_busy and not is_promoted:  # Each promoted step has a pause, so fewer steps pay.
         return found
     return found + [
         each for each in _in_clusters(problem) if problem.tiles(each.tile) * each.slices <= units
@@ -67,9 +81,7 @@ def choices(problem: Problem, target: Target) -> list[Choice]:
 
 def _in_clusters(problem: Problem) -> list[Choice]:
     counts = [n for n in CLUSTER_SLICES if split(problem, n, step_of(problem)).slices == n]
-    # Its two warpgroups get no registers from the producer.
-    tiles = [t for t in _tiles(problem) if t[0] == 64 or sum_registers(problem, t[1]) <= 128]
-    return [Choice("split_k", tile, slices) for tile in tiles for slices in counts]
+    return [Choice("split_k", tile, n) for tile in _tiles(problem, "split_k") for n in counts]
 
 
 def _is_large(problem: Problem, target: Target) -> bool:
@@ -86,12 +98,18 @@ def best_for(rung: str, problem: Problem, target: Target) -> Choice:
 
 def cycles(choice: Choice, problem: Problem, target: Target) -> float:
     (m, n, _), (height, width) = problem.sizes, choice.tile
-    lines = height // 64 * lines_fetched(m, height, problem.a.nearest_order == "C")
-    lines += width // 64 * lines_fetched(n, width, problem.b.nearest_order == "F")
+    lines = _lines(m, height, problem.a.nearest_order == "C")
+    lines += _lines(n, width, problem.b.nearest_order == "F")
     busy = block_cycles(choice, problem, target, lines)
     streaming = problem.nbytes / (_MEMORY_BYTES_A_CYCLE * target.compute_units)
     # Whichever is shorter still shows, as the two never overlap perfectly.
     return max(busy, streaming) + 0.15 * min(busy, streaming) + _adding(choice, problem, target)
+
+
+def _lines(length: int, tile_length: int, is_k_major: bool) -> int:
+    """What a step fetches of an operand. A line past its edge takes TMA twice as long."""
+    fetched = tile_lines(length, tile_length, is_k_major)
+    return fetched + max(fetched - length, 0) * is_k_major
 
 
 def _adding(choice: Choice, problem: Problem, target: Target) -> float:
@@ -108,11 +126,11 @@ def block_cycles(choice: Choice, problem: Problem, target: Target, lines: int) -
     k, (height, width) = problem.a.columns, choice.tile
     cluster, units = 2 if choice.rung == "clusters" else 1, target.compute_units
     if choice.rung == "split_k" and choice.slices > 2:
-        units = max(round(units * _SHARE_IN_LARGE_CLUSTERS), 1)
+        units = max(round(units * SHARE_IN_LARGE_CLUSTERS), 1)
     steps = ceil_div(k, step_of(problem) * choice.slices)
     tiles = problem.tiles((height * cluster, width)) * cluster * choice.slices
     multiplying, loading = height * width / 32, lines * LINE / 64
-    if problem.dtype == HALF_PAIRS:
+    if problem.dtype in (HALF_PAIRS, BFLOAT16_TRIPLES):
         multiplying *= 1.5  # Six instructions, not four.
     if problem.dtype in PROMOTED_TYPES and height == 64:  # No second warpgroup fills the pause.
         multiplying += _PROMOTION_WAIT + width
@@ -121,7 +139,7 @@ def block_cycles(choice: Choice, problem: Problem, target: Target, lines: int) -
     # Loads overlap with products, but both draw on the same power.
     step = max(multiplying, loading) + loading / 2 + 50
     storing = height * width * problem.c.itemsize / 64
-    return ceil_div(tiles, units) * (steps * step + storing)
+    return ceil_div(tiles, units) * (steps * step + storing) * (_TRIM_DOUBT if width % 64 else 1)
 
 
 def splitting_cycles(problem: Problem, target: Target) -> float:
@@ -133,7 +151,7 @@ def splitting_cycles(problem: Problem, target: Target) -> float:
 def fetches_ahead(problem: Problem) -> bool:
     """A thin product streams its other operand once, and longer bursts from memory pay."""
     m, n, k = problem.sizes
-    return min(m, n) <= 64 and k > _SHORT_STEPS * step_of(problem)
+    return min(m, n) <= 64 and k > tensor_cores.SHORT_STEPS * step_of(problem)
 
 
 def beats_cublas(problem: Problem, target: Target) -> bool:

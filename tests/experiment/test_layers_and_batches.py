@@ -8,6 +8,7 @@ import pytest
 from kernellab.experiment import Experiment
 from kernellab.kernels.elementwise import layers, lesson
 from kernellab.kernels.gemm import lesson as gemm
+from kernellab.measure.rounds import ELSEWHERE
 from kernellab.results.data import bundled_cases
 from kernellab.results.operands import Operand
 
@@ -59,7 +60,8 @@ def test_every_way_to_run_a_layer_gives_its_answer(device, tmp_path, full):
     assert {*rows} <= {*layers.POLICIES, *lesson.LAYERS_PEERS}
     assert [rows[name].status for name in layers.POLICIES] == ["ok"] * 3
     assert {row.status for row in rows.values()} <= {"ok", "unavailable"}, rows
-    assert not any(row.doubts for row in rows.values())
+    # Other processes on the GPU lengthen a wait, as work on another stream would.
+    assert {doubt for row in rows.values() for doubt in row.doubts} <= {ELSEWHERE}
     assert len(rows["an epilogue"].launches) < len(rows["a pass"].launches)
     assert re.fullmatch(r"(?s)INLINE \w+ apply_epilogue\(.*return .*}", bench.epilogue(case).text)
 

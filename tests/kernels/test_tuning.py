@@ -220,7 +220,7 @@ def test_every_product_is_within_the_bound(device, clock, records, dtype, shapes
     "us",
     [
         lambda place: 99.0 if place else 100.0,
-        lambda place, noise=itertools.cycle([40.0, 150.0, 90.0, 160.0, 50.0]): (  # noqa: B008
+        lambda place, noise=itertools.cycle([40.0] * 3 + [150.0] * 3): (  # noqa: B008
             next(noise) if place == 1 else 100.0
         ),
     ],

@@ -27,7 +27,7 @@ Key = tuple[str, str, str]
 class Diff(NamedTuple):
     rows: pd.DataFrame
     notes: list[str]
-    """What else differs: rows that came, went or changed status; the device; versions."""
+    """What else differs: rows that came, went or changed status; the device; versions; tuning."""
     regressions: list[str]
     summary: str = ""
     """The last line: the verdicts, and what could not be compared."""
@@ -208,6 +208,7 @@ def _circumstances(name: str, old: Stored, new: Stored) -> list[str]:
             **{"device": device.get("name"), "runtime": device.get("runtime")},
             **{"driver": device.get("driver"), "kernellab's commit": record.get("commit")},
             **record.get("versions", {}),
+            f"{name}'s operators": "tuned" if record.get("tuned") else "not tuned",
             **{f"{name}'s {key}": value for key, value in parameters.items()},
         }
 

@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -9,6 +10,7 @@ from kernellab.cli import app
 from kernellab.experiment import Experiment, handle
 from kernellab.results.comparison import YARDSTICK, Row
 from tests.comparisons import comparison
+from tests.devices.cards import info_of
 
 NAME = "<b>|*new*"
 
@@ -91,6 +93,31 @@ def test_rows_that_came_went_or_turned_wrong_and_what_else_differs(stored):
         assert words in done.output
     backwards = invoke("diff", new, old, "--markdown")
     assert backwards.exit_code == 0 and r"\<b\>\|\*new\* is gone" in backwards.output
+
+
+@pytest.mark.parametrize("untuned", [{"tuned": False}, {}], ids=["says so", "from before tuning"])
+def test_it_is_said_that_only_one_run_was_tuned(stored, untuned):
+    old, new = runs = stored("old", {"a": 100}), stored("new", {"a": 100})
+    assert "tuned" not in invoke("diff", old, new).output
+    for run, facts in zip(runs, (untuned, {"tuned": True}), strict=True):
+        path = Path(run, "mine/experiment.json")
+        record = json.loads(path.read_text())
+        del record["tuned"]
+        path.write_text(json.dumps(record | facts))
+    assert "mine's operators: not tuned → tuned" in invoke("diff", old, new).output
+    assert "operators: tuned → not tuned" in invoke("diff", new, old, "--markdown").output
+    assert "tuned" not in invoke("diff", new, new).output
+
+
+def test_it_is_said_that_one_run_imitated_an_older_gpu(stored, monkeypatch):
+    runs = []
+    for architecture in ("sm_90a", "sm_75"):
+        with monkeypatch.context() as patch:
+            patch.setenv("KERNELLAB_CUDA_ARCH", architecture)
+            runtime = info_of("sm_90a").runtime
+        runs.append(stored(architecture, {"a": 100}, runtime=runtime))
+    said = " ".join(invoke("diff", *runs).output.split())
+    assert "runtime: CUDA, NVRTC 13.0 → CUDA, NVRTC 13.0, run as sm_75" in said
 
 
 def test_runs_without_the_optional_columns_still_open(stored, tmp_path):

@@ -14,7 +14,9 @@ def is_intels_cpu_runtime(device: Any) -> bool:
 
 def read_info(queue: Any) -> Info:
     device = queue.device
-    is_cpu = bool(device.type & cl.device_type.CPU)
+    is_llvmpipe = "llvmpipe" in device.name
+    # llvmpipe silently ends a work-item's loops after 65,535 iterations. A CPU's plans need more.
+    is_cpu = bool(device.type & cl.device_type.CPU) and not is_llvmpipe
     is_intels_runtime = is_intels_cpu_runtime(device)
     # Intel's runtime reports the hardware's width even where it emits narrower code, so the width
     # is believed only on Intel's own CPUs.
@@ -32,7 +34,7 @@ def read_info(queue: Any) -> Info:
         parameter_bytes=device.max_parameter_size,
         flat_addresses=False,
         grid_constant=False,
-        indexes_arguments="llvmpipe" not in device.name,  # It takes the process down.
+        indexes_arguments=not is_llvmpipe,  # It takes the process down.
         has_float64="cl_khr_fp64" in device.extensions,
         instructions=frozenset({"avx512"} if has_avx512 else ()),
         has_images=bool(device.image_support),

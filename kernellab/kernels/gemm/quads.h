@@ -16,7 +16,12 @@ typedef QUAD(finished) { finished at[4]; } Finished;
 // Four neighbours in a line, of which `count` exist. The others are zero.
 INLINE Elements load_quad(const GLOBAL element* from, i64 stride, int count) {
   Elements quad = {{0, 0, 0, 0}};
-#if WHOLE_QUADS
+#if WHOLE_QUADS && ELEMENT == INT8 && !defined(__CUDACC__)
+  if (count > 0) {  // Copying a struct of bytes from global memory crashes Mesa's compiler.
+    const char4 four = *(const GLOBAL char4*)from;
+    quad.at[0] = four.x, quad.at[1] = four.y, quad.at[2] = four.z, quad.at[3] = four.w;
+  }
+#elif WHOLE_QUADS
   if (count > 0) quad = *(const GLOBAL Elements*)from;
 #else
   EACH_OF_4 if (q < count) quad.at[q] = from[q * stride];

@@ -104,6 +104,17 @@ def pytorch(session: nox.Session) -> None:
 
 
 @nox.session(python=False)
+def jax(session: nox.Session) -> None:
+    """Run the tests that need JAX, on its CPU build. It is kept out of the shared environment."""
+    python = install_for_this_machine(session)
+    with tempfile.TemporaryDirectory() as apart:
+        session.run(python, "-m", "pip", "install", "--target", apart, *group("jax"), silent=True)
+        tests = ["tests/libraries/test_compare_jax.py", "tests/libraries/test_dlpack.py"]
+        pytest = [python.with_stem("pytest"), *tests, "-k", "jax", *session.posargs]
+        session.run(*pytest, env={"PYTHONPATH": apart})
+
+
+@nox.session(python=False)
 def lab(session: nox.Session) -> None:
     """Open the notebooks in JupyterLab."""
     python = install_for_this_machine(session, "lab")
@@ -166,15 +177,16 @@ def nvrtc(session: nox.Session) -> None:
     session.install("--editable", ".", *group("test", "nvrtc"))
     # Without NVRTC the tests would be skipped, and the session pass.
     session.run("python", "-c", "from kernellab.devices import nvrtc; print(nvrtc.version())")
-    tests = ["tests/test_nvrtc.py", "tests/test_nvrtc_signature.py", "tests/test_nvrtc_tuning.py"]
-    session.run("pytest", "--numprocesses=auto", *tests, *session.posargs)
+    session.run("pytest", "--numprocesses=auto", "-m", "nvrtc", *session.posargs)
     # Up to 12.8, ptxas serialises wgmma where later ones do not.
     with tempfile.TemporaryDirectory() as older:
         session.install("--no-deps", "--target", older, *group("nvrtc-12"))
         env = {"PYTHONPATH": older, "LD_LIBRARY_PATH": f"{older}/nvidia/cuda_nvrtc/lib"}
         is_older = "from kernellab.devices import nvrtc; assert nvrtc.version() == (12, 8)"
         session.run("python", "-c", is_older, env=env)
-        session.run("pytest", tests[0], "-k", "serialised", env=env)
+        on_hopper = ["-k", "serialised and not sm_7 and not sm_8"]
+        tests = ["tests/test_nvrtc.py", "tests/test_nvrtc_epilogues.py"]
+        session.run("pytest", "--numprocesses=auto", *tests, *on_hopper, env=env)
 
 
 @nox.session
@@ -205,8 +217,10 @@ def mesa(session: nox.Session) -> None:
         if session.posargs:
             session.run(pytest, *session.posargs, env=env)
             return
-        whole = ["tests/kernels/test_group_limits.py", "tests/measure/test_clock.py"]
+        types = "tests/kernels/test_element_types.py"
+        whole = [types, "tests/kernels/test_group_limits.py", "tests/measure/test_clock.py"]
         session.run(pytest, *whole, env=env)
+        session.run(pytest, types, "-k", "long_sum", env=env | {"RUSTICL_DEVICE_TYPE": "cpu"})
         # The other operators' small tests name work-groups that are larger than Mesa's.
         small = ["tests/kernels/concat", "tests/kernels/conv"]
         session.run(pytest, "-m", "small", "tests/devices", "tests/measure", *small, env=env)

@@ -73,7 +73,9 @@ def _devices():
 
 
 def pytest_generate_tests(metafunc):
-    if "device" in metafunc.fixturenames:
+    if "device" in metafunc.fixturenames and metafunc.config.option.markexpr == "nvrtc":
+        metafunc.parametrize("device", [])  # Compiling needs none, and there may be none.
+    elif "device" in metafunc.fixturenames:
         # A CI job that is meant for one runtime must not pass on another.
         runtime = os.environ.get("KERNELLAB_TEST_DEVICE_IS", "")
         devices = [each for each in _devices() if runtime in each.info.runtime]

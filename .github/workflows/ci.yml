@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: [lint, lowest, nvrtc, oclgrind, pocl, mesa, tests, slurm, package]
+        session: [lint, lowest, nvrtc, oclgrind, pocl, mesa, tests, jax, slurm, package]
     steps:
       - uses: actions/checkout@v4
         with:

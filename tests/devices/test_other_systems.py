@@ -1,4 +1,4 @@
-"""macOS, Windows and Arm, with mocks."""
+"""macOS, Windows and Arm, with mocks, and Colab's versions."""
 
 import ctypes
 import os
@@ -6,10 +6,13 @@ import platform
 import struct
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 
 from kernellab.devices import discovery, host_cache, icd
 from kernellab.measure.rounding import dropped_by_widening, widened
@@ -87,3 +90,10 @@ def test_no_bit_of_an_integer_is_lost_without_a_wider_float(dtype):
 
 def test_a_windows_path_loses_its_folders():
     assert anonymous(r'File "C:\Users\ada\work\mine.py", line 4') == 'File "mine.py", line 4'
+
+
+def test_colabs_kernel_is_left_alone_and_an_nbconvert_that_crashes_is_not():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
+    allowed = {r.name: r.specifier for r in map(Requirement, project["project"]["dependencies"])}
+    assert "6.17.1" in allowed["ipykernel"] and "7.34.0" in allowed["ipython"]
+    assert "7.16.4" not in allowed["nbconvert"]

@@ -257,6 +257,17 @@ def test_the_harness_kernels(device):
 
 
 @pytest.mark.small
+def test_the_arithmetic_ceiling_does_not_time_an_emulated_fma(device):
+    if "llvmpipe" not in device.name:
+        pytest.skip("for Mesa, whose fma is in software and whose mad rounds twice")
+    factor, term = np.float32(2**-13 - 1), np.float32(2**-13 + 1)
+    sink = device.put(np.zeros(2, np.float32))
+    multiply_add = device.kernel(ceilings.FMA, "multiply_add", LANES=1, CHAINS=1, REPEATS=1)
+    multiply_add(1, 2, np.uint32(1), factor, term, *device.pointer(sink))
+    assert device.get(sink)[1] == 2**-13  # Rounded once, it would be 2**-26 more.
+
+
+@pytest.mark.small
 @pytest.mark.parametrize("dtype", ["float16", ml_dtypes.bfloat16, "float32"])
 @pytest.mark.parametrize(
     ("last", "found"),

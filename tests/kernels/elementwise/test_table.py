@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import kernellab as kl
+from kernellab.devices import nvrtc
 from kernellab.kernels.elementwise import expressions, generate
 from kernellab.kernels.elementwise.graph import Node
 from kernellab.kernels.elementwise.operations import TYPES
@@ -284,23 +285,16 @@ def every_text(dtype, is_exact):
     return f"{head}KERNEL void fused({parameters}) {{\n{''.join(lines)}}}\n", len(lines)
 
 
-@pytest.fixture
-def nvrtc():
-    pytest.importorskip("cuda.bindings.nvrtc")
-    from kernellab.devices import nvrtc
-
-    return nvrtc
-
-
+@pytest.mark.nvrtc
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90a"])
-def test_every_row_compiles_for_cuda(nvrtc, architecture):
+def test_every_row_compiles_for_cuda(architecture):
     for dtype, is_exact in [*((t, True) for t in TYPES), (np.dtype(np.float32), False)]:
         text, count = every_text(dtype, is_exact)
         binary = nvrtc.compile_cubin(generate.source_of(text, is_exact), architecture)
         assert count > 40 and "error" not in binary.log
 
 
-def instructions(nvrtc, function, dtype):
+def instructions(function, dtype):
     """The PTX instructions' names, for one element with exact=False."""
     graph = widened(trace(function, [((1,), np.dtype(dtype))], is_exact=False))
     lines = []
@@ -333,9 +327,10 @@ def spelled_erf_gelu(x):
     return 0.5 * x * (1 + kl.erf(x * 0.5**0.5))
 
 
-def test_fast_functions_take_few_cuda_instructions(nvrtc):
-    assert instructions(nvrtc, np.exp, np.float32) == ["mul.f32", "ex2.approx.ftz.f32"]
-    assert instructions(nvrtc, lambda x: np.maximum(x, 1), np.float32) == ["max.NaN.f32"]
+@pytest.mark.nvrtc
+def test_fast_functions_take_few_cuda_instructions():
+    assert instructions(np.exp, np.float32) == ["mul.f32", "ex2.approx.ftz.f32"]
+    assert instructions(lambda x: np.maximum(x, 1), np.float32) == ["max.NaN.f32"]
     for function in (
         kl.gelu,
         OWN["tanh_gelu"],
@@ -344,14 +339,15 @@ def test_fast_functions_take_few_cuda_instructions(nvrtc):
         spelled_gelu,
         spelled_erf_gelu,
     ):
-        names = instructions(nvrtc, function, np.float16)
+        names = instructions(function, np.float16)
         assert len(names) <= 24 and sum("approx" in name for name in names) <= 2, names
         assert sum(name.startswith("cvt") for name in names) == 2, names
 
 
-def test_the_rough_tanh_feeds_only_16_bit_stores(nvrtc):
-    assert "tanh.approx.f32" in instructions(nvrtc, np.tanh, np.float16)
-    assert "tanh.approx.f32" not in instructions(nvrtc, np.tanh, np.float32)
+@pytest.mark.nvrtc
+def test_the_rough_tanh_feeds_only_16_bit_stores():
+    assert "tanh.approx.f32" in instructions(np.tanh, np.float16)
+    assert "tanh.approx.f32" not in instructions(np.tanh, np.float32)
 
 
 def test_which_operations_call_a_built_in_function():

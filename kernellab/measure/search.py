@@ -51,6 +51,7 @@ class Search:
         """`prepare` is called before a candidate is. Its faults are not put down to that one.
 
         With `favours_first`, another wins only if the final shows that it is faster than the first.
+        So if there is no room to time the first, or to hold the final, that MemoryError is raised.
         """
         self._prepare, self._strict, self._favours_first = prepare, strict, favours_first
         self._unproven: set[str] = set()
@@ -101,18 +102,21 @@ class Search:
         start = time.perf_counter()
         try:
             trial = self._timed(self._entry(name, candidate), best_us)
-        except Exception as error:
+        except BaseException as error:
+            if not isinstance(error, Exception) or (best_us == math.inf and self._is_full(error)):
+                del trials[name]  # An interruption or a full device is not the candidate's fault.
+                self._record.save()
+                raise
             row = refused(name, error)
             trial = Trial(row.status, reason=row.reason)
-        except BaseException:  # An interruption is not the candidate's fault.
-            del trials[name]
-            self._record.save()
-            raise
         trials[name] = trial._replace(seconds=time.perf_counter() - start)
         self._record.save()
         if trial.us is None:
             require_working(self._device, f"the candidate {name}", trial.reason)
         return trials[name]
+
+    def _is_full(self, error: Exception) -> bool:
+        return self._favours_first and isinstance(error, MemoryError)
 
     def _entry(self, name: str, candidate: Candidate) -> Entry:
         built = candidate()
@@ -173,6 +177,8 @@ class Search:
             entries = [replace(each, metrics=[CALL], samples={}) for each in entries]
         for entry in entries:
             if entry.error:
+                if self._is_full(entry.error):
+                    raise entry.error
                 row = refused(entry.name, entry.error)
                 self._record.trials[entry.name] = Trial(row.status, reason=row.reason)
                 self._record.best = None

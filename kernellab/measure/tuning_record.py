@@ -69,6 +69,7 @@ class Record:
                 TypeError,
                 AttributeError,
                 RecursionError,
+                OverflowError,
             ) as error:
                 cause = f"{type(error).__name__}: {error}"
                 warnings.warn(f"{self._path} is damaged ({cause}), and is ignored", stacklevel=2)

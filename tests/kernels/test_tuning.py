@@ -440,6 +440,57 @@ def test_a_search_that_cannot_run_is_a_warning(gpu, clock, few, records, monkeyp
         assert tuned(call)[1]
 
 
+@pytest.mark.parametrize("room_for", [0, 3], ids=["the default", "the final"])
+def test_a_device_that_fills_up_during_a_search_is_a_warning(
+    gpu, clock, few, records, monkeypatch, room_for
+):
+    turns = itertools.count()
+
+    def checked(*args, with_room=kernel_search._Bench.checked):
+        if next(turns) >= room_for:
+            raise MemoryError
+        return with_room(*args)
+
+    call = calls_of(gpu)["concat"]
+    expected = kl.to_numpy(call())
+    with monkeypatch.context() as patch, pytest.warns(match="concat is not tuned.*no room"):
+        patch.setattr(kernel_search._Bench, "checked", checked)
+        assert_same_bits(kl.to_numpy(tuned(call)[0]), expected)
+    assert tuned(call)[1][0].gain == 2
+    all_were_right(records)
+
+
+@pytest.mark.parametrize("lookups", range(4))
+def test_a_winner_may_appear_in_the_middle_of_a_fused_call(gpu, monkeypatch, lookups):
+    turns = itertools.count()
+
+    def why_cublas(*_):
+        return "cuBLAS has just won" * (next(turns) >= lookups)
+
+    monkeypatch.setattr("kernellab.kernels.gemm.with_epilogue._why_cublas", why_cublas)
+    a, b = (mirror(gpu, np.ones(shape, "f")) for shape in ((96, 256), (256, 96)))
+    assert (kl.to_numpy(kl.fuse(lambda a, b: a @ b + 1)(a, b)) == 257).all()
+    assert next(turns) > 1
+
+
+def test_two_threads_both_tune(gpu, clock, few, records, monkeypatch):
+    calls, outcomes = calls_of(gpu), []
+    other = threading.Thread(target=lambda: outcomes.extend(tuned(calls["split"])[1]))
+
+    def compile_ahead(device, _):
+        if threading.current_thread() is not other:
+            device.before_compile = lambda *_: None
+            other.start()
+            other.join(0.5)
+            device.before_compile = None
+
+    monkeypatch.setattr(gpu, "compiles_in_parallel", True)
+    monkeypatch.setattr(kernel_search, "compile_ahead", compile_ahead)
+    tuned(calls["concat"])
+    other.join()
+    assert [each.operator for each in outcomes] == ["split"] and len(records()) == 2
+
+
 def test_a_real_capture_is_left_whole(device):
     if device.language != "CUDA":
         pytest.skip("needs CUDA")

@@ -221,6 +221,7 @@ def without(field):
         lambda content: b"\xff\xfe\xfa" + content,
         lambda content: b"[]",
         lambda content: content.replace(b'"us": ', b'"us": -'),
+        lambda content: content.replace(b'"starts": 1', b'"starts": 1e999'),
         *map(without, ("format", "best", "trials", "us", "status")),
     ],
 )

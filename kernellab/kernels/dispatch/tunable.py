@@ -92,12 +92,12 @@ class Tunable(ABC, Generic[T]):
         if len(candidates) < 2:
             return None
         try:
-            if device.before_compile:  # It is only compiling ahead.
-                return None
             if device.is_capturing():
                 self._skip("a CUDA graph is being captured; call it in kl.tuning() before that")
                 return None
             with _one_at_a_time, inside(None), recorded_by(None), record.held():
+                if device.before_compile:  # It is only compiling ahead: no other search is, by now.
+                    return None
                 name = record.best
                 if not name or self.named(name) is None:
                     name = self._fastest(record, candidates)

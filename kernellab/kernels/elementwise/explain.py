@@ -11,7 +11,6 @@ from kernellab.kernels.elementwise.grouping import Step
 from kernellab.kernels.elementwise.products import Product, WithEpilogue
 from kernellab.kernels.elementwise.run import Program
 from kernellab.kernels.elementwise.steps import Fusion, Reduction
-from kernellab.kernels.gemm.epilogue import Finishing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -104,9 +103,7 @@ def explain(program: Program, operands: Sequence[Any], names: list[str]) -> Expl
 def _schedule_and_source(step: Fusion | WithEpilogue, views: Sequence[Any]) -> tuple[str, str]:
     if isinstance(step, Fusion):
         return ("", "") if step.is_empty else step.described(views)
-    finishing = step.prepared(views)
-    assert isinstance(finishing, Finishing)
-    return f"an epilogue in {finishing.kernel}", finishing.text
+    return f"an epilogue in {step.finishing.kernel}", step.finishing.text
 
 
 def _listed(operations: Sequence[str]) -> str:

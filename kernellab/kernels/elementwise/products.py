@@ -1,5 +1,6 @@
 """The steps for products and convolutions: alone, or with a group as their epilogue."""
 
+import copy
 from collections.abc import Sequence
 
 from kernellab.devices.base import Device
@@ -55,6 +56,9 @@ class Convolution(Product):
 class WithEpilogue(Runner):
     """One product, or two that share A, and the group that reads them, as one kernel."""
 
+    finishing: Finishing
+    """Only what `prepared` returns has one."""
+
     def __init__(
         self, products: Sequence[Product], fusion: Fusion, kept: set[int], is_forced: bool
     ) -> None:
@@ -79,8 +83,8 @@ class WithEpilogue(Runner):
     def order(self, views: Sequence[View], store: int) -> Shape | None:
         return self.products[0].order(views, store)
 
-    def prepared(self, views: Sequence[View]) -> Finishing | str:
-        """The kernel, or why the product and the group are better apart."""
+    def prepared(self, views: Sequence[View]) -> "WithEpilogue | str":
+        """With its kernel for these views, or why the product and the group are better apart."""
         graph, group, product = self.graph, self.group, self.products[0].node
         names, count = group.names, len(self._operands)
         arrays = []
@@ -104,12 +108,16 @@ class WithEpilogue(Runner):
             any(calls_built_in(n.operation, graph.is_exact, n.dtype) for n in nodes),
             self._is_forced,
         )
-        return self.products[0].finishing(views[:count], out.view, epilogue)
+        found = self.products[0].finishing(views[:count], out.view, epilogue)
+        if isinstance(found, str):
+            return found
+        # Asked again, the product might refuse: another process may store a winner at any time.
+        ready = copy.copy(self)
+        ready.finishing = found
+        return ready
 
     def run(self, views: Sequence[View], scalars: Scalars) -> None:
-        finishing = self.prepared(views)
-        assert isinstance(finishing, Finishing)
-        finishing.launch([scalars[number] for number in self.group.numbers])
+        self.finishing.launch([scalars[number] for number in self.group.numbers])
 
 
 def _broadcast(view: View, shape: Shape) -> View:

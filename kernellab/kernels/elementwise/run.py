@@ -146,10 +146,10 @@ class Program:
 
         for step, spent in self._turns.items():
             for together in self._epilogues.get(step, ()):
-                if not isinstance(refusal := together.prepared(views_of(together)), str):
-                    yield from alone(together)
+                if not isinstance(found := together.prepared(views_of(together)), str):
+                    yield from alone(found)
                     break
-                refusals[together.products[0]] = refusal
+                refusals[together.products[0]] = found
                 yield from alone(together.products[0])
             else:
                 yield from alone(step)

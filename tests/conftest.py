@@ -99,7 +99,15 @@ def pytest_terminal_summary(terminalreporter):
     terminalreporter.write_line(f"kernels run: {', '.join(sorted(_launched)) or 'none'}")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    _launched.update(getattr(node, "workeroutput", {}).get("launched", ()))
+
+
 def pytest_sessionfinish(session):
+    if hasattr(session.config, "workeroutput"):  # One of pytest-xdist's, which saw only its share.
+        session.config.workeroutput["launched"] = [*_launched]
+        return
     wanted = set(os.environ.get("KERNELLAB_TEST_MUST_RUN", "").split())
     if missing := wanted - _launched:
         print(f"\nthese kernels never ran: {', '.join(sorted(missing))}")

@@ -1,5 +1,7 @@
 """Each operator once in each type. A driver's compiler can fail on one type alone."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -51,3 +53,9 @@ def test_a_long_sum_is_not_cut_short(device):
     """Mesa's llvmpipe ends a work-item's loops after 65,535 iterations, and says nothing."""
     a, b = whole_numbers("int8", 4, 8192), whole_numbers("int8", 8192, 4)
     assert_equal(kl.matmul(device.asarray(a), device.asarray(b)), a.astype(int) @ b.astype(int))
+
+
+def test_float64_is_unavailable_where_the_device_has_none(device, monkeypatch):
+    monkeypatch.setattr(device, "info", dataclasses.replace(device.info, has_float64=False))
+    with pytest.raises(kl.Unavailable, match="cannot compute in float64"):
+        kl.fuse(lambda x: x + x)(device.asarray(np.ones(7)))

@@ -51,7 +51,7 @@ class Program:
     """A graph's steps, for operands of any strides."""
 
     def __init__(self, device: Device, graph: Graph, policy: Policy, style: Style | None) -> None:
-        if not device.info.has_float64 and any(n.dtype is np.dtype(float) for n in graph.nodes):
+        if not device.info.has_float64 and any(str(n.dtype) == "float64" for n in graph.nodes):
             raise Unavailable(f"{device.name} cannot compute in float64")
         self._result_shapes = graph.result_shapes
         graph = lowered(graph if graph.is_exact else with_reciprocals(widened(graph)))

@@ -1,6 +1,7 @@
 """Compile many kernels at once, on all cores, in place of each at its first use."""
 
 import contextlib
+import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -44,8 +45,11 @@ def _rehearse(device: Device, call: Callable[[], Any]) -> None:
 
 
 def _first_missing(device: Device, call: Callable[[], Any]) -> _Need | None:
+    caller = threading.current_thread()
+
     def refuse(key: Hashable, build: Callable[[], Kernel]) -> None:
-        raise _Missing(key, build)
+        if threading.current_thread() is caller:  # Others share the device, and go on as ever.
+            raise _Missing(key, build)
 
     device.before_compile = refuse
     try:

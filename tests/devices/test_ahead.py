@@ -76,3 +76,15 @@ def test_a_users_threads_take_turns_at_intels_compiler(device, monkeypatch):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda number: device.kernel(PROBES, "count_up", TURN=number), range(3)))
     assert most == [1, 1, 1]
+
+
+def test_another_threads_call_is_not_cut_short(device, monkeypatch):
+    monkeypatch.setattr(device, "compiles_in_parallel", True)
+    builds = []
+
+    def while_another_compiles():
+        with ThreadPoolExecutor(1) as pool:
+            builds.append(pool.submit(device.kernel, PROBES, "count_up", ELSEWHERE=1))
+
+    compile_ahead(device, [while_another_compiles])
+    assert [each.exception() for each in builds] == [None]

@@ -43,12 +43,16 @@ class Card:
 
     def kept_kernel(self, text, name, defines):
         binary = nvrtc.compile_cubin(text.with_defines(defines), self.architecture)
-        self.built.append((name, defines, binary))
 
         def launch(groups, threads, *arguments):
+            self.built.append((name, defines, binary))
             Block(arguments).check(name, ptx_body(binary.assembly, name))
 
-        return SimpleNamespace(launch=launch, reserve_shared=lambda size: None)
+        return SimpleNamespace(
+            launch=launch,
+            reserve_shared=lambda size: None,
+            resources=lambda threads: from_ptxas_log(binary.log, name),
+        )
 
 
 @pytest.fixture(autouse=True)
@@ -138,10 +142,14 @@ CASES = {
     "convolution": layer(64, 128, 56, "float16"),
     "split convolution": layer(1, 512, 7, "bfloat16"),
     "narrow convolution": layer(8, 16, 56, "float16"),
-    "float32 convolution": layer(8, 64, 56, "float32", None),
+    "emulated convolution": layer(32, 256, 28, "float32", None),
+    "thin 1 × 1 convolution": (
+        lambda x, w, bias: kl.relu(kl.conv2d(x, w, bias)),
+        [((64, 58, 28, 28), "e", (0, 2, 3, 1)), (58, 58, 1, 1), (58,)],
+        "float16",
+    ),
+    "float32 convolution": layer(8, 24, 56, "float32", None),
 }
-LATER_SPILLS = {"transposed residual": 8, "float32": 40}
-"""Bytes, with NVRTC 13.5. A known fault of two kernels that are at their register limit."""
 
 
 @pytest.mark.parametrize("exact", [False, True])
@@ -165,8 +173,6 @@ def test_no_epilogue_spills_and_no_wgmma_is_serialised(architecture, case, exact
             "PRODUCTS" in defines and defines["THREADS"] == 384
         ):  # Or setmaxnreg would wait for ever.
             assert 3 * resources.registers >= 2 * 232 + 40
-    if nvrtc.version() > (13, 0) and 0 < max(spilled.values()) <= LATER_SPILLS.get(case, 0):
-        pytest.xfail(f"NVRTC {nvrtc.version()} spills bytes that 13.0 does not: {spilled}")
     assert not any(spilled.values()), spilled
 
 

@@ -21,6 +21,7 @@ from kernellab.kernels.gemm import problem as gemm
 from kernellab.kernels.gemm.epilogue import Attached, Epilogue
 from kernellab.kernels.gemm.run import PRODUCT, packed_product
 from kernellab.kernels.gemm.tensor_cores import tile_lines
+from kernellab.kernels.spills import without_spills
 
 FOLDER = Path(__file__).parent
 _ON_TENSOR_CORES = ("halo", "pointwise", "im2col", "emulated")
@@ -62,17 +63,8 @@ def compiled(device: Device, plan: Plan, epilogue: Epilogue | None = None) -> Ke
     checks = "\n".join(struct.checks for struct in structs)
     file = file_of(plan.route)
     source = epilogue.source(file, epilogue.product_type) if epilogue else load(file)
-    kernel = device.kept_kernel(source.followed_by(checks), plan.route, plan.defines)
-    residents = int(plan.defines.get("RESIDENTS", 1)) if device.language == "CUDA" else 1
-    has_stack = epilogue and epilogue.calls_library  # Then local memory need not be a spill.
-    if (
-        residents > 1
-        and not has_stack
-        and kernel.resources(int(plan.defines["THREADS"])).local_bytes
-    ):
-        # A plan only guesses at the registers. With fewer residents, a thread may have more.
-        roomier = plan._replace(defines=plan.defines | {"RESIDENTS": residents - 1})
-        return compiled(device, roomier, epilogue)
+    has_stack = bool(epilogue and epilogue.calls_library)
+    kernel = without_spills(device, source.followed_by(checks), plan.route, plan.defines, has_stack)
     if plan.shared_bytes:
         kernel.reserve_shared(plan.shared_bytes)
     return kernel

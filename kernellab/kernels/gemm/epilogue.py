@@ -14,7 +14,7 @@ from kernellab.kernels.gemm.tensor_cores import LINE
 
 SAME, IN_PAIRS, STRIDED = "SAME", "IN_PAIRS", "STRIDED"
 _AXES = 5
-_LIBRARY_REGISTERS = 16
+_LIBRARY_REGISTERS, _STRIDED_REGISTERS = 16, 32
 _FOLDER = Path(__file__).parent
 _VALUE_TYPES = {"float64": "double", "int32": "int"}
 _ROUNDINGS = {"float16": "round_to_half", "bfloat16": "round_to_bfloat16"}
@@ -80,7 +80,8 @@ class Epilogue(NamedTuple):
         for each in self.loads:
             words = 2 if each.view.dtype.itemsize == 4 else 1
             loaded += (1 if each.across == SAME else pairs // 2 * words) * (2 if each.down else 1)
-        return Registers(products, loaded, _LIBRARY_REGISTERS * self.calls_library)
+        addresses = _STRIDED_REGISTERS * any(each.across == STRIDED for each in self.loads)
+        return Registers(products, loaded, _LIBRARY_REGISTERS * self.calls_library + addresses)
 
     def text(self, file: Path, result_type: np.dtype[Any]) -> str:
         """Of the kernel in this file, with this epilogue."""

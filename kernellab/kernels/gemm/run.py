@@ -33,6 +33,7 @@ from kernellab.kernels.gemm.problem import (
 )
 from kernellab.kernels.gemm.tensor_cores import HOPPER_RUNGS, LINE, RUNGS
 from kernellab.kernels.gemm.widen import widened
+from kernellab.kernels.spills import without_spills
 
 FOLDER = Path(__file__).parent
 _BATCH_STRIDES = Struct("BatchStrides", **dict.fromkeys("xyz", "i8"))
@@ -147,7 +148,8 @@ def _launch(
     checks = (_TWO_PRODUCTS if second_b else PRODUCT).checks if is_hopper else ""
     source = _source(planned.route, c, attached).followed_by(checks)
     defines = planned.defines | {"STANDBY": 1} if verdict else planned.defines
-    kernel = device.kept_kernel(source, planned.route, defines)
+    has_stack = bool(attached and attached.epilogue.calls_library)
+    kernel = without_spills(device, source, planned.route, defines, has_stack)
     if planned.shared_bytes:
         kernel.reserve_shared(planned.shared_bytes)
     arguments = (

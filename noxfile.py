@@ -65,16 +65,26 @@ def install_for_this_machine(session: nox.Session, *extras: str) -> Path:
     return python
 
 
-def every_portable_kernel(session: nox.Session) -> dict[str, str]:
-    """Makes the tests fail unless each of these kernels really ran, if none were left out."""
-    if session.posargs:
-        return {}
-    texts = [path.read_text("utf-8") for path in (ROOT / "kernellab").rglob("*.cl")]
+def portable_kernels(*packages: str) -> dict[str, str]:
+    """Makes the tests fail unless each kernel of these packages really ran."""
+    files = [file for name in packages for file in (ROOT / "kernellab" / name).rglob("*.cl")]
+    texts = [file.read_text("utf-8") for file in files]
     if cuda_extra():  # Such a machine may have no OpenCL, and has no CPU runtime from us.
         texts = [text for text in texts if "for OpenCL alone" not in text]
     names = {name for text in texts for name in re.findall(r"^KERNEL .*?void (\w+)", text, re.M)}
-    names.remove("square_halves")  # It needs cl_khr_fp16.
+    names.discard("square_halves")  # It needs cl_khr_fp16.
     return {"KERNELLAB_TEST_MUST_RUN": " ".join([*names, "fused"])}
+
+
+def run_tests(session: nox.Session, pytest: Path, others: list[str], **env: str) -> None:
+    """The kernels' tests mostly compile, so they share the cores. The `others` take timings."""
+    command = [pytest, "-m", "not nvrtc and not slurm"]
+    if session.posargs:
+        session.run(*command, *session.posargs, env=env)
+        return
+    at_once = [] if cuda_extra() else ["--numprocesses=logical", "--maxprocesses=4"]
+    session.run(*command, "tests/kernels", *at_once, env=env | portable_kernels("kernels"))
+    session.run(*command, *others, env=env | portable_kernels("devices", "measure"))
 
 
 @nox.session(python=False)
@@ -89,10 +99,7 @@ def report(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests on every device that works, and every notebook at the quick size."""
     python = install_for_this_machine(session)
-    must_run = every_portable_kernel(session)
-    session.run(
-        python.with_stem("pytest"), "-m", "not nvrtc and not slurm", *session.posargs, env=must_run
-    )
+    run_tests(session, python.with_stem("pytest"), ["--ignore=tests/kernels"])
 
 
 @nox.session(python=False)
@@ -197,7 +204,8 @@ def oclgrind(session: nox.Session) -> None:
         env = {"OCL_ICD_VENDORS": nothing_else, "OCLGRIND_DATA_RACES": "1"}
         # By default its optimiser can make 128-bit integers, which it then cannot run.
         env |= {"OCLGRIND_BUILD_OPTIONS": "-O1", "KERNELLAB_CACHE": nothing_else}
-        env |= {"KERNELLAB_TEST_DEVICE_IS": "Oclgrind", **every_portable_kernel(session)}
+        env |= {"KERNELLAB_TEST_DEVICE_IS": "Oclgrind"}
+        env |= {} if session.posargs else portable_kernels("")
         session.run("pytest", "-m", "small", "--oclgrind", *session.posargs, env=env)
 
 
@@ -238,7 +246,5 @@ def pocl(session: nox.Session) -> None:
     if not (prefix / "bin" / "pytest").exists():
         create = ["env", "create", "--yes", "--quiet", "--file", "environment.yml"]
         session.run(conda, *create, "--prefix", prefix, silent=True)
-    env = {"KERNELLAB_TEST_DEVICE_IS": "Portable Computing Language"}
-    env |= every_portable_kernel(session)
-    folders = ["tests/devices", "tests/kernels", "tests/measure"]
-    session.run(prefix / "bin" / "pytest", *(session.posargs or folders), env=env)
+    runtime = {"KERNELLAB_TEST_DEVICE_IS": "Portable Computing Language"}
+    run_tests(session, prefix / "bin" / "pytest", ["tests/devices", "tests/measure"], **runtime)

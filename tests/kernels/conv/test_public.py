@@ -126,7 +126,8 @@ def test_each_kind_of_layer_gets_its_kernel():
     x, few, many = (4, 64, 50, 50), (24, 64, 3, 3), (256, 64, 3, 3)
     assert [route(x, few, True), route(x, many, True)] == ["halo", "im2col"]
     assert route(x, many, True, HOPPER._replace(instructions={"mma.sync"})) == "halo"
-    assert route(x, many, False) == route(x, many, True, Target(20)) == "tiled"
+    assert route(x, many, False) == "emulated"
+    assert {route(x, many, is_half, Target(20)) for is_half in (0, 1)} == {"tiled"}
     assert route(x, (64, 1, 3, 3), True, groups=64) == "direct"
     cpu = Target(2, is_cpu=True)
     assert route(x, many, False, cpu) == "wide_vectors"

@@ -84,7 +84,12 @@ struct Product {
     const u32 in_batch = BATCH_AXES ? whole / each : 0;
     const Corner at = tile_corner(whole - in_batch * each, tiles_down(), tiles_across());
     const u32 left = at.across * TILE_WIDTH, top = (at.down * CLUSTER + GROUP_ID % CLUSTER) * TILE_M;
-    return {moved_in(left, TILE_WIDTH, n, B_K_MAJOR), moved_in(top, TILE_M, m, A_K_MAJOR), in_batch, slice_of(number)};
+#ifdef SLICES  // A row's place in its tile sets the order in which a cluster adds up its sums.
+    const u32 moved_top = top;
+#else
+    const u32 moved_top = moved_in(top, TILE_M, m, A_K_MAJOR);
+#endif
+    return {moved_in(left, TILE_WIDTH, n, B_K_MAJOR), moved_top, in_batch, slice_of(number)};
   }
   __device__ uint3 place(const Tile& tile) const {
     if (BATCH_AXES < 2) return {tile.in_batch, 0, 0};

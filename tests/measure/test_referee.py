@@ -304,7 +304,7 @@ def test_assertions(device, monkeypatch):
         result.assert_not_slower("good", than="bad")
 
     rng, sample = np.random.default_rng(0), rounds._sample
-    sizes = {"same": 100, "also": 100, "slow": 200, "edge": 105}
+    sizes = {"same": 100, "also": 100, "slow": 200}
 
     def noisy(timer, entry, *rest):
         looks.append(entry.name)
@@ -321,5 +321,14 @@ def test_assertions(device, monkeypatch):
     result.assert_not_slower("also", than="same", by=0.06)
     assert len(looks) > before
     monkeypatch.setattr("kernellab.results.assertions._BUDGETS_S", (0.1,))
+    # Random samples about the limit would now and then fall clear of it.
+    turns = {metric: itertools.cycle([70.0, 140.0]) for metric in ("device time", "call time")}
+
+    def astride(timer, entry, metric, cold):
+        us = next(turns[metric]) if entry.name == "edge" else 100.0
+        return sample(timer, entry, metric, cold) and us
+
+    monkeypatch.setattr(rounds, "_sample", astride)
+    result = compare(dict.fromkeys(["edge", "same"], twice), (x,))
     with pytest.raises(AssertionError, match="cannot be told"):
         result.assert_not_slower("edge", than="same")

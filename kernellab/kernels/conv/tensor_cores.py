@@ -85,7 +85,9 @@ def im2col_choices(problem: Problem, target: Target) -> Iterator[gemm.Choice]:
                 if has_steps and product.tiles(tile) * slices <= room:
                     yield gemm.Choice("split_k", tile, slices)
     for tile in hopper.trimmed(hopper.TILES):
-        if tile[1] - 16 < problem.filters:
+        # One more tile across would fetch all of x once more.
+        across = [ceil_div(problem.filters, each[1]) for each in (tile, hopper.untrimmed(tile))]
+        if tile[1] - 16 < problem.filters and across[0] == across[1]:
             yield gemm.Choice("persistent", tile)
 
 

@@ -1,6 +1,7 @@
-"""Clocks and throttle state, where NVIDIA's management library tells them."""
+"""Clocks, throttle state and other processes' use of a device, where those can be read."""
 
 import functools
+import time
 from typing import Any
 
 # The bits of nvmlDeviceGetCurrentClocksThrottleReasons that slow a busy GPU.
@@ -60,3 +61,14 @@ def processes_on(pci_address: str | None) -> int:
         return len(nvml.nvmlDeviceGetComputeRunningProcesses(_handle(pci_address)))
     except nvml.NVMLError:
         return 0
+
+
+def others_cpu_seconds() -> float:
+    """Other processes' time on the cores that this one may use. Only differences mean anything."""
+    import psutil
+
+    cores = dict(enumerate(psutil.cpu_times(percpu=True)))
+    allowed = getattr(psutil.Process(), "cpu_affinity", cores.keys)()  # macOS has no affinity.
+    used = (cores[at] for at in allowed if at in cores)
+    busy = sum(each.user + each.system + getattr(each, "nice", 0) for each in used)
+    return float(busy - time.process_time())

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from kernellab.devices.base import Device
-from kernellab.devices.sensors import read_clocks
+from kernellab.devices.sensors import others_cpu_seconds, read_clocks
 from kernellab.devices.view import View
 from kernellab.measure.check import NOT_FOLLOWING, Checked, Trial
 from kernellab.measure.flush import PrivateData
@@ -30,6 +30,7 @@ _LONG_CALL_US, _LONGEST_REST_US = 1000, 100_000
 _SLOWEST_LAUNCH_US = 5000
 _WAKE_UP_US = 20_000
 _CEILINGS_EVERY_IF_FLUSH_IS_LONG = 3
+_LEAST_WATCHED_S = 0.2  # The system counts each core's time in ticks of about 10 ms.
 
 
 @dataclass
@@ -116,8 +117,8 @@ def run_rounds(
     if not entries:
         return Outcome("nothing to time", [])
     shuffle = random.Random(seed).shuffle
-    clocks = []
-    with _collector_paused():
+    clocks: list[dict[str, Any]] = []
+    with _collector_paused(), _other_processes_noted(timer.device, clocks):
         if cold and timer.flush.is_long:
             _prepare_for_long_flushes(timer, entries)
         else:
@@ -147,6 +148,20 @@ def run_rounds(
                 break
     is_settled = all(entry.is_ceiling or entry.is_settled(band) for entry in entries)
     return Outcome("interval narrow enough" if is_settled else "budget spent", clocks)
+
+
+@contextlib.contextmanager
+def _other_processes_noted(device: Device, clocks: list[dict[str, Any]]) -> Iterator[None]:
+    """On a CPU they slow each variant by a different factor, which interleaving cannot cancel."""
+    if not device.info.is_cpu:
+        yield
+        return
+    before, start = others_cpu_seconds(), time.perf_counter()
+    yield
+    seconds = max(time.perf_counter() - start, _LEAST_WATCHED_S)
+    cores = round(max(0.0, (others_cpu_seconds() - before) / seconds), 1)
+    for each in clocks:
+        each["other_cores"] = cores
 
 
 def sample_alone(

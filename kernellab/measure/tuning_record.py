@@ -72,7 +72,7 @@ class Record:
                 OverflowError,
             ) as error:
                 cause = f"{type(error).__name__}: {error}"
-                warnings.warn(f"{self._path} is damaged ({cause}), and is ignored", stacklevel=2)
+                warnings.warn(f"{self._path} is damaged ({cause}), and is ignored", stacklevel=1)
         return self
 
     def save(self) -> None:

@@ -118,5 +118,8 @@ def _throttled(record: dict[str, Any]) -> str:
 
 
 def _shared(record: dict[str, Any]) -> str:
+    if cases := record.get("shared_cases"):
+        names = f" ({', '.join(cases)})" if len(cases) <= _MOST_CASES_NAMED else ""
+        return f"shared with other processes in {len(cases)} case{'s' * (len(cases) > 1)}{names}"
     others = record.get("other_processes")
     return f"shared with {others} other process{'es' * (others > 1)}" if others else ""

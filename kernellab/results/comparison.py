@@ -62,6 +62,9 @@ COLUMNS = [
     "reason",
     "operands",
 ]
+_CLOCK_COLUMNS = ["round", "core_mhz", "memory_mhz", "throttle", "other_cores"]
+BUSY_CORES = 0.5
+"""From this many cores' worth of other processes' work, a CPU counts as shared."""
 # Reading alone can beat a copy: by little on a GPU, by more on a CPU, where a write also reads.
 _IMPOSSIBLE_SHARE = {"GPU": 1.5, "CPU": 2.5}
 
@@ -119,7 +122,7 @@ class Comparison:
         self.rows = {row.variant: row for row in rows}
         self.conditions = conditions
         self.samples = pd.DataFrame(samples, columns=list(Sample._fields))
-        self.clocks = pd.DataFrame(clocks, columns=["round", "core_mhz", "memory_mhz", "throttle"])
+        self.clocks = pd.DataFrame(clocks, columns=_CLOCK_COLUMNS)
         self._speedups: dict[tuple[str, str, str, int], Speedup] = {}
         self._intervals: dict[tuple[str, str], tuple[float, float, float]] = {}
         self._rounds: dict[tuple[str, str], dict[int, float]] = {}
@@ -329,6 +332,8 @@ class Comparison:
         conditions = self.conditions
         text = f"{conditions.device}; {conditions.cache} cache; "
         text += f"{len(self.clocks)} rounds, {conditions.stop}"
+        if (cores := self.clocks["other_cores"].max()) >= BUSY_CORES:
+            text += f"; other processes used {cores:.1f} cores, which can move times and ratios"
         throttles = sorted(set(self.clocks["throttle"].dropna()) - {""})
         return text + (f"; throttled by {', '.join(throttles)}" if throttles else "")
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from kernellab._files import write_whole
 from kernellab.results import folder, provenance
-from kernellab.results.comparison import Comparison
+from kernellab.results.comparison import BUSY_CORES, Comparison
 
 if TYPE_CHECKING:
     from kernellab.devices.base import Device
@@ -156,6 +156,11 @@ class Recorder:
             "driver": self.device.description["driver"],
             "clocks": _clock_ranges(clocks),
             "other_processes": self.other_processes,
+            "shared_cases": [
+                case
+                for case, each in measured.items()
+                if each.clocks["other_cores"].max() >= BUSY_CORES
+            ],
             "tuned": self.is_tuned,
             "parameters": {"device": self.device.id, "size": self.size, "seed": self.seed},
             "seed": self.seed,

@@ -278,6 +278,11 @@ def test_causes_that_differ_only_in_figures_are_given_once():
     assert NO_CAUSE in summary
 
 
+def test_a_shared_cpu_names_its_cases():
+    (caution,) = section_of(replace(stored([]), record=RECORD | {"shared_cases": ["b"]})).cautions
+    assert caution.startswith("shared with other processes in 1 case (b), which may have moved")
+
+
 def test_throttling_names_its_cases(tmp_path):
     (tmp_path / "clocks.csv").write_text("case,throttle\na,\nb,\nb,power cap\n")
     record = RECORD | {"clocks": {"core_mhz": [1, 2], "throttle": ["power cap"]}}

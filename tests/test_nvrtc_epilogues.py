@@ -199,3 +199,14 @@ def test_a_gate_is_one_kernel_on_hopper(shapes, exact):
 def test_an_epilogue_is_refused_where_a_pass_is_better(architecture, case, exact, refusal):
     program, args = program_for(Card(architecture, True), *CASES[case], exact, "if faster")
     assert [*program.dry_run(args).refusals.values()] == [refusal] * bool(refusal)
+
+
+@pytest.mark.parametrize(
+    ("exact", "rows", "is_refused"), [(True, 1, True), (False, 1, False), (True, 8, False)]
+)
+def test_exact_keeps_each_row_in_its_place_in_a_cluster(exact, rows, is_refused):
+    """A residual with one row for each matrix keeps the batch from folding into the rows."""
+    shapes = [(16, 8, 1024), ((1024, 512), "e", (1, 0)), (512,), (16, rows, 512)]
+    program, args = program_for(Card("sm_90a"), residual, shapes, "e", exact, "always")
+    refusals = program.dry_run(args).refusals.values()
+    assert ["one matrix" in each for each in refusals] == [True] * is_refused

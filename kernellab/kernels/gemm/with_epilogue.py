@@ -45,7 +45,7 @@ def prepared(
     apart = batches.as_batches(a, b, alone)
     plain = problem_for(*apart)
     a, b, c, *others = batches.as_batches(a, b, c, *epilogue.views)
-    if len(c.shape) > 2 + MOST_BATCH_AXES:
+    if max(len(c.shape), len(apart[2].shape)) > 2 + MOST_BATCH_AXES:
         return f"the batch keeps more than {MOST_BATCH_AXES} axes"
     if min(c.shape[-2:]) > 1 and abs(c.strides[-2]) < abs(c.strides[-1]):
         return "the result is not stored by rows"
@@ -61,6 +61,9 @@ def prepared(
     choices = [one for one in choices if one.residents == 1 or one.tile not in _CROWDED_TILES]
     choices.sort(key=lambda one: one != winner)
     if epilogue.is_exact:
+        # So does a row's place in its tile, where three or more blocks of a cluster add them up.
+        if unfused.rung == "split_k" and unfused.slices > 2 and problem.sizes != plain.sizes:
+            return "alone, its batch is one matrix, and exact=True keeps those bits"
         alike = [each for each in choices if each.slices == unfused.slices == 1]
         choices = alike or [unfused] * (len(bs) == 1)
     if not choices:

@@ -14,7 +14,7 @@ from kernellab.kernels.conv import with_epilogue as conv_with_epilogue
 from kernellab.kernels.elementwise.grouping import Policy
 from kernellab.kernels.elementwise.public import Fused
 from kernellab.kernels.gemm import cublas, with_epilogue
-from kernellab.kernels.gemm.problem import Choice
+from kernellab.kernels.gemm.problem import MOST_BATCH_AXES, Choice
 from tests.arrays import assert_same_bits, assert_same_values, mirror
 from tests.kernels.elementwise.programs import programs
 
@@ -158,6 +158,31 @@ def test_exact_gives_the_bits_of_the_same_kernel_and_a_pass(device, dtype, sizes
     (product,), _ = launched(device, kl.matmul, x, w, vendor=False)
     assert "fused" not in kernels
     assert_same_bits(actual, launched(device, kl.fuse(rest), product, bias, by_row)[0][0])
+
+
+def test_exact_keeps_the_bits_where_only_the_product_alone_folds_its_batch(device):
+    x, w = normal((16, 8, 1024), "e"), normal((512, 1024), "e", 1).T
+    by_matrix = normal((16, 1, 512), "f", 2)
+    fused = Fused(lambda x, w, r: kl.matmul(x, w, out_dtype="float32") + r, ALWAYS)
+    (actual,), _ = launched(device, fused, x, w, by_matrix)
+    (product,), _ = launched(device, kl.matmul, x, w, out_dtype="float32", vendor=False)
+    assert_same_bits(actual, product + by_matrix)
+
+
+def test_a_search_never_gets_more_batch_axes_than_the_kernels_take(device, monkeypatch):
+    """Beside this `out` the axes merge into one. Beside a search's own result they would not."""
+    routes = with_epilogue.Routes
+
+    def checked(device, a, b, c, route):
+        assert len(c.shape) <= 2 + MOST_BATCH_AXES
+        return routes(device, a, b, c, route)
+
+    monkeypatch.setattr(with_epilogue, "Routes", checked)
+    shapes = (8, 12), (12, 16), (8, 16)
+    a, b, out = (whole((2, 2, 2, 2, *shape), "f").transpose(3, 2, 1, 0, 4, 5) for shape in shapes)
+    fused = Fused(lambda a, b: a @ b + 1, ALWAYS)
+    (actual,), _ = launched(device, fused, a, b, out=mirror(device, out))
+    np.testing.assert_array_equal(actual, a @ b + 1)
 
 
 @pytest.mark.parametrize(("exact", "expected"), [(True, 0), (False, 1)])

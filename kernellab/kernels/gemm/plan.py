@@ -77,7 +77,8 @@ def cublas_takes(problem: Problem, target: Target) -> bool:
     if not target.has_cublas or len(problem.batch) > 1 or problem.out_dtype:
         return False
     if problem.dtype == "int8":
-        return n % 4 == k % 4 == 0 and problem.c.pitch("C", ALIGNMENT) is not None
+        cannot_overflow = k * 128 * 128 < 2**31  # Ours wrap, which cuBLAS does not promise.
+        return cannot_overflow and n % 4 == k % 4 == 0 and bool(problem.c.pitch("C", ALIGNMENT))
     return True
 
 

@@ -64,13 +64,15 @@ def test_matmul_always_has_a_route_that_the_gpu_can_run(target, rungs, has_cubla
     ("target", "sizes", "route"),
     [
         (AMPERE, (64, 64, 64), "cublas"),
+        (AMPERE, (64, 64, 2**17 - 4), "cublas"),
+        (AMPERE, (64, 64, 2**17), "mma_sync"),
         (AMPERE, (1, 3, 5), "mma_sync"),
         (TURING, (1, 3, 5), "mma_sync"),
         (VOLTA, (1, 3, 5), "double_buffered"),
         (HOPPER, (1, 3, 5), "persistent"),
     ],
 )
-def test_int8_avoids_cublas_where_it_would_refuse(target, sizes, route):
+def test_int8_avoids_cublas_where_it_would_refuse_or_might_not_wrap(target, sizes, route):
     assert plan(FASTEST, problem(*sizes, "int8"), target).route == route
 
 

@@ -72,7 +72,8 @@ def _plan(problem: Problem, target: Target, tile: Tile) -> Plan | None:
     fragments = tile.rows * ceil_div(channels, 16)
     run_bytes = 2 * 16 * tile.rows * (_pitch(channels) + _pitch(filters))
     shared_bytes = 2 * _padded(filters) * _pitch(channels) + tile.warps * run_bytes
-    registers = 4 * fragments + 16 * tile.rows + _OTHER_REGISTERS
+    # With an odd number of channels, each pair of them takes two loads.
+    registers = (4 + channels % 2) * fragments + 16 * tile.rows + _OTHER_REGISTERS
     room = (target.shared_bytes + _BLOCK_OVERHEAD_BYTES) // (shared_bytes + _BLOCK_OVERHEAD_BYTES)
     residents = min(room, _REGISTERS // (threads * registers))
     if not residents or fragments > _MOST_FRAGMENTS:

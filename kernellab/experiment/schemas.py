@@ -145,7 +145,7 @@ SCHEMAS = {
     "precision": Schema(
         {
             **dict.fromkeys("mnk", Column(whole(1))),
-            "dtype": Column(one_of({t: t for t in ("float32", "float8_e4m3fn")}), "float32"),
+            "dtype": Column(dtype_among("float32", "float8_e4m3fn"), "float32"),
         },
         _gemm_sizes,
     ),

@@ -17,6 +17,7 @@ _TYPES = {
     },
     "bool": "bool",
 }
+_FLOAT8 = dict.fromkeys(["float8_e4m3fn", "float8_e4m3", "e4m3", "fp8"], "float8_e4m3fn")
 _TERM = re.compile(r"(?:(\d+)\s*(?:\*|[x×](?=\s*\()))?\s*+(?:\((.*)\)|([^()]+))")
 _LENGTH = re.compile(r"([1-9]\d{0,11})(?:\s*\.\.\s*(\d{1,12})(?:\s+by\s+([1-9]\d*))?)?")
 _PAIR = re.compile(r"[(\[]?\s*(0|[1-9]\d*)\s*[,;x×]\s*(0|[1-9]\d*)\s*[)\]]?")
@@ -41,9 +42,9 @@ def one_of(choices: Mapping[str, str]) -> Callable[[str], str]:
 
 
 def dtype_among(*names: str) -> Callable[[str], str]:
-    choose = one_of(
-        {spelling: name for spelling, name in _TYPES.items() if name in (names or [name])}
-    )
+    """With no names, any type but an 8-bit float."""
+    named = {spelling: name for spelling, name in (_TYPES | _FLOAT8).items() if name in names}
+    choose = one_of(named or _TYPES)
     return lambda text: choose(re.sub(r"^\s*(np|numpy|torch|cupy)\.", "", text))
 
 

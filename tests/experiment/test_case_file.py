@@ -41,6 +41,20 @@ def test_files_as_people_save_them(tmp_path, content):
     )
 
 
+@pytest.mark.parametrize("experiment", SCHEMAS)
+@pytest.mark.parametrize("spelling", ["FP32", "torch.float32", "single"])
+def test_every_experiment_takes_the_same_spellings_of_a_type(experiment, spelling):
+    assert SCHEMAS[experiment].columns["dtype"].read(spelling) == "float32"
+
+
+@pytest.mark.parametrize("spelling", ["fp8", "E4M3", "torch.float8_e4m3fn"])
+def test_an_8_bit_float_is_only_for_the_experiment_that_measures_it(tmp_path, spelling):
+    (case,) = read(tmp_path, f"m,n,k,dtype\n1,2,3,{spelling}", "precision").values()
+    assert case.dtype == "float8_e4m3fn"
+    with pytest.raises(CaseFileError, match="is not one of"):
+        read(tmp_path, f"inputs,dtype\n2x3,{spelling}")
+
+
 @pytest.mark.parametrize("header", ["case", "layer"])
 @pytest.mark.parametrize("label", ["Total", "Grand Total", "TOTAL:", "sub-total"])
 def test_a_spreadsheets_total_is_not_measured(tmp_path, header, label):

@@ -239,7 +239,7 @@ def report(runs: tuple[Path, ...], out: Path | None) -> None:
 @click.option(
     "--strict",
     is_flag=True,
-    help="Also fail if a row or experiment is gone, or is now unavailable.",
+    help="Also fail if a row or experiment is gone, unavailable, or has other operands.",
 )
 @click.option("--markdown", is_flag=True, help="Print a table to paste into a pull request.")
 def diff(old: Path, new: Path, threshold: str | None, strict: bool, markdown: bool) -> None:

@@ -135,7 +135,7 @@ def check(operands: Sequence[tuple[Shape, Any]], settings: Settings) -> None:
     (x, dtype), (w, _), *bias = operands
     _, padding, dilation, groups = settings
     if dtype not in _TYPES:
-        raise TypeError(f"x has type {dtype}, but conv2d takes float32 or float16, or bfloat16")
+        raise TypeError(f"x has type {dtype}, but conv2d takes float32, float16 or bfloat16")
     for name, (_, other) in zip(("w", "bias"), operands[1:], strict=False):
         if other != dtype:
             raise TypeError(f"{name} has type {other} and x has {dtype}; convert them to one type")

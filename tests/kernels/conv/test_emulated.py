@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import kernellab as kl
 from kernellab.kernels.conv import plan, reference
 from kernellab.kernels.conv.run import split_in_three
-from tests.arrays import mirror
+from tests.arrays import mirror, mirror_view
 from tests.kernels.conv.layers import LAYOUTS, by_route, check, laid_out, layer, problem_of
 from tests.kernels.conv.test_plans import HOPPER
 
@@ -119,6 +119,20 @@ def test_infinities_and_nan_are_where_a_plain_sum_has_them(device, rank):
     ours = convolved(device, "emulated", [x, w, bias], rank, padding=1)
     assert np.isnan(exact).any() and np.isinf(exact).any()
     np.testing.assert_allclose(ours, exact, rtol=1e-5, atol=1e-4)
+
+
+def test_a_prepared_call_follows_new_arrays_into_a_reversed_out_with_gaps(device):
+    call, rng, kept = by_route("emulated"), np.random.default_rng(0), []
+    for turn in range(3):
+        x, w = (rng.integers(-2, 3, s).astype("f") for s in ((3, 260, 17, 21), (70, 260, 1, 1)))
+        x[turn, 5, 2, 4], x[1, 259, 16, 20], w[:, 259] = np.inf, 2.0**110, 1
+        room = np.full((3, 72, 9, 24), 77, "f")
+        out, root = room[::-1, 1:71, :, 1:23:2], device.put(room)
+        kept.append(args := [mirror(device, x), mirror(device, w), root])  # So none is reused.
+        call(*args[:2], stride=2, out=device.array(mirror_view(device, out, root)))
+        with np.errstate(all="ignore"):
+            out[...] = reference.conv2d(x, w, stride=(2, 2))
+        np.testing.assert_array_equal(device.get(root), room)
 
 
 def test_only_large_float32_layers_with_long_sums_are_emulated():

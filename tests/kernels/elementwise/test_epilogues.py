@@ -9,6 +9,7 @@ from hypothesis import given, settings
 
 import kernellab as kl
 from kernellab.kernels.conv import plan as conv_plan
+from kernellab.kernels.conv import reference as conv_reference
 from kernellab.kernels.conv import run as conv_run
 from kernellab.kernels.conv import with_epilogue as conv_with_epilogue
 from kernellab.kernels.elementwise.grouping import Policy
@@ -299,6 +300,36 @@ def test_each_kernel_of_a_convolution(device, monkeypatch, dtype, layout, x, w, 
     run_with(usual)
     for plan in plans.values():
         run_with(lambda *_, plan=plan: plan)
+
+
+@pytest.mark.parametrize("name", ["emulated(128, 80)", "emulated(64, 64) in 3 blocks"])
+def test_an_emulated_layer_with_infinities_and_a_residual(device, monkeypatch, name):
+    if "wgmma" not in device.info.instructions:
+        pytest.skip("for Hopper")
+    shapes = (3, 40, 9, 11), (70, 40, 3, 3), (70,), (3, 70, 9, 11)
+    x, w, bias, residual = (whole(shape, "f", seed) for seed, shape in enumerate(shapes))
+    x[0, 3, 0, 0], x[2, 17, 8, 10] = np.inf, np.nan
+    with np.errstate(all="ignore"):
+        expected = conv_reference.conv2d(x, w, bias, padding=(1, 1)) - residual
+
+    def named(device, problem):
+        return conv_plan.named(name, problem, conv_run.target_of(device))
+
+    monkeypatch.setattr(conv_with_epilogue, "known_best", named)
+    fused = Fused(lambda x, w, bias, r: kl.conv2d(x, w, bias, padding=1) - r, ALWAYS)
+    out = mirror(device, residual)
+    (actual,), kernels = launched(device, fused, x, w, bias, out, out=out)
+    assert "emulated" in kernels and "fused" not in kernels
+    np.testing.assert_array_equal(actual, expected)
+
+
+def test_a_thin_layer_with_odd_channels_and_operands_that_broadcast(device):
+    x, w = channels_last(whole((5, 21, 7, 13), "e")), whole((9, 21, 1, 1), "e", 1)
+    bias, residual, by_image = (whole(shape, "e") for shape in (9, (5, 9, 7, 13), (5, 1, 1, 1)))
+    fused = Fused(lambda x, w, bias, r, s: kl.conv2d(x, w, bias) + r - s, ALWAYS)
+    (actual,), kernels = launched(device, fused, x, w, bias, residual, by_image)
+    assert kernels == ["pointwise"] or "mma.sync" not in device.info.instructions
+    np.testing.assert_array_equal(actual, conv_reference.conv2d(x, w, bias) + residual - by_image)
 
 
 def test_a_convolution_with_no_epilogue_is_kl_conv2d(device):

@@ -9,7 +9,7 @@ from kernellab.kernels.gemm.choose import sm80, sm90
 from kernellab.kernels.gemm.plan import OURS, plan
 from kernellab.kernels.gemm.problem import TENSOR_TYPES, Choice
 from kernellab.kernels.gemm.public import MATMUL
-from tests.arrays import assert_same_bits
+from tests.arrays import assert_same_bits, mirror
 from tests.kernels.gemm.matrices import check_product, laid_out, usable, values
 from tests.kernels.gemm.problems import HOPPER, ITEMSIZES, problem
 
@@ -164,6 +164,45 @@ def test_a_trimmed_tile_stays_inside_its_arrays(device):
     variant = forced(device, Choice("persistent", (128, 80)), "float16")
     b = np.asfortranarray(values((72, 168), "float16"))
     check_product(device, variant, values((130, 72), "float16"), b)
+
+
+def in_float32(choice, a, b):
+    return kl.to_numpy(MATMUL.call((a, b), (), (choice, False, False, "float32")))
+
+
+def small_integers(*shape):
+    return np.random.default_rng([*shape]).integers(-2, 3, shape).astype("f")
+
+
+def test_a_trimmed_tile_of_8_bit_floats_in_a_batch_with_waves(device):
+    usable(device, "persistent", "float16")
+    a, b = small_integers(24, 300, 272), small_integers(24, 392, 272)
+    left, right = (each.astype("float8_e4m3fn") for each in (a, b))
+    operands = mirror(device, left), mirror(device, right.swapaxes(1, 2))
+    actual = in_float32(Choice("persistent", (128, 176)), *operands)
+    np.testing.assert_array_equal(actual, a @ b.swapaxes(1, 2))
+
+
+@pytest.mark.parametrize(
+    "choice", [Choice("persistent", (128, 144)), Choice("split_k", (128, 128), 4)], ids=str
+)
+def test_a_last_tile_that_moves_inward_keeps_the_bits(device, choice):
+    usable(device, choice.rung, "float16")
+    a, b = (mirror(device, values(shape, "float16").T) for shape in ((1024, 256), (256, 1024)))
+    expected = in_float32(choice, a, b)[:136, :156]
+    for _ in range(10):
+        assert_same_bits(in_float32(choice, a[:136], b[:, :156]), expected)
+
+
+def test_mma_sync_masks_a_last_chunk_that_was_not_repacked(device):
+    """These pitches are those of a repacked copy, so none is made."""
+    variant = forced(device, Choice("mma_sync", (128, 256), 2), "float16")
+    rooms = [np.full((rows, 208), np.nan, "e") for rows in (131, 262)]
+    for room in rooms:
+        room[:, :203] = small_integers(len(room), 203)
+    a, b = rooms[0][:, :203], rooms[1][:, :203].T
+    actual = variant(mirror(device, a), mirror(device, b))
+    np.testing.assert_array_equal(kl.to_numpy(actual), a.astype("f") @ b.astype("f"))
 
 
 def test_a_tile_is_trimmed_to_fill_a_wave():

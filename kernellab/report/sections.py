@@ -120,6 +120,7 @@ def _throttled(record: dict[str, Any]) -> str:
 def _shared(record: dict[str, Any]) -> str:
     if cases := record.get("shared_cases"):
         names = f" ({', '.join(cases)})" if len(cases) <= _MOST_CASES_NAMED else ""
-        return f"shared with other processes in {len(cases)} case{'s' * (len(cases) > 1)}{names}"
+        count = f"{len(cases)} case{'s' * (len(cases) > 1)}"
+        return f"CPU shared with other processes in {count}{names}"
     others = record.get("other_processes")
     return f"shared with {others} other process{'es' * (others > 1)}" if others else ""

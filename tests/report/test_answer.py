@@ -280,7 +280,7 @@ def test_causes_that_differ_only_in_figures_are_given_once():
 
 def test_a_shared_cpu_names_its_cases():
     (caution,) = section_of(replace(stored([]), record=RECORD | {"shared_cases": ["b"]})).cautions
-    assert caution.startswith("shared with other processes in 1 case (b), which may have moved")
+    assert caution.startswith("CPU shared with other processes in 1 case (b), which may have")
 
 
 def test_throttling_names_its_cases(tmp_path):

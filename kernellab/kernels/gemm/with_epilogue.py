@@ -61,7 +61,7 @@ def prepared(
     choices = [one for one in choices if one.residents == 1 or one.tile not in _CROWDED_TILES]
     choices.sort(key=lambda one: one != winner)
     if epilogue.is_exact:
-        # So does a row's place in its tile, where three or more blocks of a cluster add them up.
+        # In a cluster of three or more blocks, a row's place in its tile orders its sum.
         if unfused.rung == "split_k" and unfused.slices > 2 and problem.sizes != plain.sizes:
             return "alone, its batch is one matrix, and exact=True keeps those bits"
         alike = [each for each in choices if each.slices == unfused.slices == 1]

@@ -33,6 +33,8 @@ def compared(lab, case, work):
 
 
 def test_busy_neighbours_are_in_the_caption_and_the_record(lab, tmp_path):
+    if not any(psutil.cpu_times()):
+        pytest.skip("this sandbox does not count the cores' time")
     command = [sys.executable, "-c", SPIN]
     spinners = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
     try:

@@ -108,8 +108,12 @@ def _throttled_cases(stored: Stored) -> str:
         return ""
     clocks = read_csv(path, ["case", "throttle"])
     cases = clocks["case"][clocks["throttle"].fillna("") != ""].unique()
-    names = f" ({', '.join(cases)})" if len(cases) <= _MOST_CASES_NAMED else ""
+    names = _named_if_few(cases.tolist())
     return f" in {len(cases)} of {clocks['case'].nunique()} cases{names}" if len(cases) else ""
+
+
+def _named_if_few(cases: list[str]) -> str:
+    return f" ({', '.join(cases)})" if len(cases) <= _MOST_CASES_NAMED else ""
 
 
 def _throttled(record: dict[str, Any]) -> str:
@@ -119,8 +123,7 @@ def _throttled(record: dict[str, Any]) -> str:
 
 def _shared(record: dict[str, Any]) -> str:
     if cases := record.get("shared_cases"):
-        names = f" ({', '.join(cases)})" if len(cases) <= _MOST_CASES_NAMED else ""
         count = f"{len(cases)} case{'s' * (len(cases) > 1)}"
-        return f"CPU shared with other processes in {count}{names}"
+        return f"CPU shared with other processes in {count}{_named_if_few(cases)}"
     others = record.get("other_processes")
     return f"shared with {others} other process{'es' * (others > 1)}" if others else ""

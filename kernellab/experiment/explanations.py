@@ -12,8 +12,8 @@ from kernellab.results.estimates import DEVICE
 from kernellab.results.recorder import Recorder
 
 _INCONCLUSIVE = (
-    "Inconclusive: the 95% interval is too wide to tell. "
-    "An idle device, or a larger budget=, narrows it."
+    "Inconclusive: the 95% interval is partly inside the band that counts as no difference, and "
+    "partly outside it. An idle device, or a larger budget=, narrows the interval."
 )
 
 

@@ -266,7 +266,9 @@ class Experiment:
         """
         results = self._current(results)
         curves = size_sweep.curves_of(results, pairs, metric)
-        said = shown_lines(f"{name}: {size_sweep.where_faster(c)}." for name, c in curves.items())
+        said = shown_lines(
+            f"{name}: {size_sweep.where_faster(curve, results)}." for name, curve in curves.items()
+        )
         if not any(curves.values()):
             return said
         figure = size_sweep.plot_curves(curves, list(results), axis, _devices_of(results.values()))

@@ -1,7 +1,8 @@
 """Speed-ups against the size of the problem: where a claim starts to hold."""
 
+import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from matplotlib import ticker
 from matplotlib.axes import Axes
@@ -13,6 +14,7 @@ from kernellab.results.estimates import Speedup
 
 Curve = dict[str, Speedup]
 """By the size's label, smallest first."""
+_CHARACTERS_ACROSS = 70
 _STYLES = ((drawing.BLUE, "o"), (drawing.ORANGE, "s"), (drawing.GREEN, "D"), (drawing.RED, "^"))
 
 
@@ -30,21 +32,29 @@ def curves_of(
     }
 
 
-def where_faster(curve: Curve) -> str:
+def where_faster(curve: Curve, all_sizes: Collection[str]) -> str:
     if not curve:
         return "not measurable on this device"
     sizes = list(curve)
     faster = [size for size in sizes if curve[size].verdict == "faster"]
     slower = [size for size in sizes if curve[size].verdict == "slower"]
+    untimed = [size for size in all_sizes if size not in curve]
     if faster == sizes:
-        text = "faster at every size"
+        text = "faster at every size" + " that was timed" * bool(untimed)
     elif not faster:
         text = "not shown to be faster at any size"
     elif faster == sizes[-len(faster) :]:
         text = f"faster from {faster[0]} up"
     else:
-        text = f"faster only at {', '.join(faster)}"
-    return f"{text}; slower at {', '.join(slower)}" if slower else text
+        text = f"faster only at {_spans(faster, all_sizes)}"
+    others = {"slower": slower, "not timed": untimed}
+    return text + "".join(f"; {how} at {_spans(at, all_sizes)}" for how, at in others.items() if at)
+
+
+def _spans(some: list[str], all_sizes: Iterable[str]) -> str:
+    """With no commas between them, since a size may be written 2,032."""
+    runs = [[*run] for is_in, run in itertools.groupby(all_sizes, some.__contains__) if is_in]
+    return " and ".join(" to ".join(dict.fromkeys((run[0], run[-1]))) for run in runs)
 
 
 def plot_curves(curves: Mapping[str, Curve], sizes: list[str], axis: str, device: str) -> Figure:
@@ -69,7 +79,9 @@ def plot_curves(curves: Mapping[str, Curve], sizes: list[str], axis: str, device
                 else:
                     axes.plot([place] * 2, [each.low, each.high], "_-", color=colour, linewidth=1)
         _scale_ratios(axes, [drawing.drawn_ends(each.ratio, each.low, each.high) for each in found])
-        axes.set_xticks(range(len(sizes)), sizes)
+        is_crowded = len(sizes) * max(map(len, sizes)) > _CHARACTERS_ACROSS
+        slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+        axes.set_xticks(range(len(sizes)), sizes, minor=False, **slant)
         axes.set(xlabel=axis, xlim=(-0.4, len(sizes) - 0.6))
         figure.legend(loc="outside upper right", ncols=2)
         figure.supxlabel(f"{device}. Bars are 95% intervals.", size=8, color=drawing.GREY)

@@ -87,13 +87,28 @@ def sweep(*times):
         ((50, 50, 50), "faster at every size"),
         ((100, 50, 50), "faster from M up"),
         ((200, 100, 50), "faster from L up; slower at S"),
-        ((50, 100, 50), "faster only at S, L"),
+        ((50, 100, 50), "faster only at S and L"),
+        ((200, 200, 200), "not shown to be faster at any size; slower at S to L"),
         ((100, 100, 200), "not shown to be faster at any size; slower at L"),
     ],
 )
 def test_where_a_claim_starts_to_hold(times, said):
     (curve,) = curves_of(sweep(*times), [("new", "old")], None).values()
-    assert where_faster(curve) == said
+    assert where_faster(curve, "SML") == said
+
+
+def test_a_size_with_no_time_is_not_called_faster():
+    (curve,) = curves_of(sweep(50, 50, 50), [("new", "old")], None).values()
+    del curve["S"]
+    assert where_faster(curve, "SML") == "faster at every size that was timed; not timed at S"
+
+
+def test_long_names_of_sizes_are_slanted_so_that_they_do_not_collide():
+    (speedup, *_) = curves_of(sweep(50, 50, 50), [("new", "old")], None)["new over old"].values()
+    for count, slant in ((4, 0), (7, 30)):
+        sizes = [f"{64 << i}×{128 << i}×{16 << i}" for i in range(7)][-count:]
+        (axes,) = plot_curves({"a": dict.fromkeys(sizes, speedup)}, sizes, "size", "").axes
+        assert {label.get_rotation() for label in axes.get_xticklabels()} == {slant}
 
 
 def test_the_figure_leaves_a_gap_where_a_size_has_no_time():

@@ -108,7 +108,7 @@ def gemm_builds(target):
         planned = gemm.plan(gemm.OURS, given, target)
         suffix = "cl" if planned.route in portable.RUNGS else "cu"
         yield f"kernels/gemm/{planned.route}.{suffix}", planned.route, planned.defines
-    adding = {"ELEMENT": "BFLOAT16", "BATCH_AXES": 2, "WIDTH": 4, "THREADS": 128}
+    adding = {"ELEMENT": "BFLOAT16", "BATCH_AXES": 2, "SLICES": 44, "WIDTH": 4, "THREADS": 128}
     yield "kernels/gemm/add_slices.cl", "add_slices", adding
     yield from precision_builds(target)
 
@@ -159,7 +159,7 @@ def conv_builds(architecture):
             found = conv.default(layer, target)
             yield file_of(found.route), found.route, found.defines
             if found.workspace:
-                adding = conv_split.adding(layer, found.workspace, target)
+                adding = conv_split.adding(layer, found.workspace, found.slices, target)
                 yield file_of(adding.route), adding.route, adding.defines
     for channels, side in ((128, 28), (256, 14), (512, 7)):
         layer = conv_problem_of((32, channels, side, side), (channels, channels, 3, 3), True)

@@ -81,7 +81,7 @@ def bind(device: Device, given: Problem, plan: Plan, attached: Attached | None =
         for each in (unfolded.unfoldings(given, target) if plan.is_unfolded else (None, None))
     )
     add_up = workspace and _launcher(
-        device, given, split.adding(given, workspace, target), attached
+        device, given, split.adding(given, workspace, plan.slices, target), attached
     )
 
     def convolve(x: View, w: View, bias: View | None, y: View) -> None:
@@ -98,7 +98,7 @@ def bind(device: Device, given: Problem, plan: Plan, attached: Attached | None =
         if workspace and add_up:
             sums = device.empty((plan.slices, *workspace.shape), np.float32)
             launch(x, w, bias, sums)
-            add_up(sums, w, bias, y, np.int32(plan.slices))
+            add_up(sums, w, bias, y)
         elif copies.y:
             launch(x, w, bias, result := _room(device, copies.y, y))
             copy(device, result._replace(shape=y.shape), y)
@@ -111,16 +111,14 @@ def bind(device: Device, given: Problem, plan: Plan, attached: Attached | None =
 def _launcher(
     device: Device, given: Problem, plan: Plan, attached: Attached | None = None
 ) -> Callable[..., None]:
-    """Takes x, w, bias and y, and then any arguments of the kernel's own."""
+    """Takes x, w, bias and y."""
     kernel = compiled(device, plan, attached.epilogue if attached else None)
     threads, more = int(plan.defines["THREADS"]), attached.arguments if attached else []
     if plan.route == "emulated":
         arguments = _emulated_arguments(device, given, plan)
     else:
         arguments = _im2col_arguments(plan) if plan.route == "im2col" else _arguments(given, plan)
-    return lambda *all_: kernel.launch(
-        plan.groups, threads, *arguments(*all_[:4]), *more, *all_[4:]
-    )
+    return lambda *arrays: kernel.launch(plan.groups, threads, *arguments(*arrays), *more)
 
 
 def _unfolder(device: Device, plan: Plan) -> Callable[[View], View]:
@@ -192,16 +190,18 @@ def _im2col_arguments(plan: Plan) -> Callable[..., list[Any]]:
     problem, product = plan.problem, tensor_cores.as_product(plan.problem)
     (m, n, _), (x, w, y), step = product.sizes, problem[:3], tensor_cores.STEP
 
-    def layout(shape: list[int], strides: list[int]) -> dict[str, Any]:
+    def layout(shape: list[int], strides: list[int], itemsize: int = 2) -> dict[str, Any]:
         # Any aligned stride describes an axis of one element.
-        steps = [2 * stride or ALIGNMENT for stride in strides]
-        return {"shape": tuple(shape), "strides": (*steps, 2)}
+        steps = [itemsize * stride or ALIGNMENT for stride in strides]
+        return {"shape": tuple(shape), "strides": (*steps, itemsize)}
 
     pixels = layout([x.shape[axis] for axis in (0, 2, 3, 1)], [x.strides[a] for a in (0, 2, 3)])
     taps = layout(
         [w.shape[0], problem.taps, w.shape[1]], [w.strides[0], w.strides[3] or w.strides[2]]
     )
-    rows = layout([m, n], [product.c.row_stride])
+    stacked, itemsize = (plan.slices, 4) if plan.workspace else (1, 2)
+    rows = layout([stacked * m, n], [product.c.row_stride], itemsize)
+    out_box = 16, 2 * step // itemsize
     windows, box = tensor_cores.windows(problem), (tile_lines(n, plan.tile[1], True), 1, step)
     parts = gemm.split(product, plan.slices, step)
     sizes = (problem.channels, problem.filters, *y.shape[2:], *problem.padding, *w.shape[2:])
@@ -211,7 +211,7 @@ def _im2col_arguments(plan: Plan) -> Callable[..., list[Any]]:
         maps = (
             mapped(x._replace(**pixels), windows),
             mapped(w._replace(**taps), box),
-            mapped(y._replace(**rows), (16, step)) if plan.defines["C_BY_TMA"] else None,
+            mapped(y._replace(**rows), out_box) if plan.defines["C_BY_TMA"] else None,
         )
         as_product = packed_product(product, maps, y, parts)
         return [CONVOLUTION(product=as_product, bias=bias, **dict(zip(_SIZES, sizes, strict=True)))]

@@ -45,13 +45,14 @@ def sliced(plan: Plan, whole: int, length: int, workspace: Tensor, target: Targe
     )
 
 
-def adding(given: Problem, workspace: Tensor, target: Target) -> Plan:
+def adding(given: Problem, workspace: Tensor, slices: int, target: Target) -> Plan:
     """The second launch."""
     y, is_channels_last = given.y, workspace.strides[1] == 1
     axis = 1 if is_channels_last else 3
     stored = 4 if y.has_runs(axis, 4) and workspace.has_runs(axis, 4) else 1
     problem, threads = given._replace(x=workspace), min(_THREADS, target.max_threads)
-    defines = {"OFFSET": problem.defines()["OFFSET"], **given.element_defines()}
+    defines = {"OFFSET": problem.defines()["OFFSET"], "PARTIAL_SUMS": slices}
+    defines |= given.element_defines()
     defines |= {"CHANNELS_LAST": is_channels_last, "STORED": stored, "THREADS": threads}
     groups = ceil_div(math.prod(y.shape) // stored, threads)
     return Plan("add_partial_sums", (), problem, Copies(), defines, groups, 0, workspace=workspace)

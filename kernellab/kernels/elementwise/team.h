@@ -2,6 +2,7 @@
 // The kernel defines THREADS, TEAM (of them in one block), CLUSTER, BY_COLUMNS, SCRATCH_WORDS and
 // EXCHANGES. Merges have a fixed order, so the same input always gives the same bits.
 #include "dialect.h"
+#include "../early_launch.h"
 
 #define TEAMS (THREADS / TEAM)
 // Neighbouring threads take neighbouring elements: of one row, or by columns of several.
@@ -62,15 +63,6 @@ INLINE Type lane_of(const Piece* pieces, int lane) {
 #define PREFETCH(element) asm volatile("prefetch.global.L2 [%0];" :: "l"(&element))
 #else
 #define PREFETCH(element)
-#endif
-
-// Programmatic dependent launch: a second stage is already waiting when the first one ends.
-#if __CUDA_ARCH__ >= 900
-#define LET_NEXT_KERNEL_START asm volatile("griddepcontrol.launch_dependents;")
-#define WAIT_FOR_EARLIER_KERNEL asm volatile("griddepcontrol.wait;" ::: "memory")
-#else
-#define LET_NEXT_KERNEL_START
-#define WAIT_FOR_EARLIER_KERNEL
 #endif
 
 // MERGE_TEAM(Kind, states, count, exchange) leaves every member with the team's `count` states.

@@ -280,8 +280,9 @@ INLINE void store_part(
   fill_box(box, part);
   if (C_BY_TMA) show_to_copy_engine();
   __syncwarp();
+  const u32 above = PARTIAL ? tile.slice.number * product.m : 0;  // A workspace stacks its slices.
   if (!C_BY_TMA) copy_box(product, tile, box, top, left);
-  else if (THREAD_ID % 32 == 0) store_box(product.c_map, left, top, product.place(tile), box);
+  else if (THREAD_ID % 32 == 0) store_box(product.c_map, left, above + top, product.place(tile), box);
   turn = turn + 1 == BOXES ? 0 : turn + 1;
 }
 

@@ -117,7 +117,7 @@ def run_plan(
     if planned.route == "cublas":
         cublas_lt.gemm(device, a, b, c, problem, "tf32" if problem.tf32 else None)
     elif layout := planned.split.workspace:
-        shape = (problem.products, planned.split.slices, layout.rows, layout.columns)
+        shape = (*problem.batch, planned.split.slices * layout.rows, layout.columns)
         workspace = device.empty(shape, f"u{layout.itemsize}")
         partial = planned._replace(problem=problem._replace(c=layout))
         _launch(device, partial, a, b, workspace, *verdict)
@@ -173,7 +173,7 @@ def _add_slices(
     m, n, _ = problem.sizes
     width, threads = 1 if n % 4 else 4, min(_ADDING_THREADS, device.info.max_threads)
     defines = problem.types | {"STANDBY": len(verdict), "BATCH_AXES": len(problem.batch)}
-    defines |= {"WIDTH": width, "THREADS": threads}
+    defines |= {"SLICES": planned.split.slices, "WIDTH": width, "THREADS": threads}
     kernel = device.kept_kernel(_source("add_slices", c, attached), "add_slices", defines)
     kernel.launch(
         problem.products * ceil_div(m * n // width, threads),
@@ -181,7 +181,7 @@ def _add_slices(
         workspace,
         c,
         *map(np.int64, problem.c[2:4]),
-        *map(np.uint32, (m, n, planned.split.slices, *_batch_lengths(problem))),
+        *map(np.uint32, (m, n, *_batch_lengths(problem))),
         *map(np.int64, _batch_strides(problem.c)),
         *(attached.arguments if attached else []),
         *verdict,

@@ -27,6 +27,7 @@ LINE = 128
 TILES = ((128, 256), (128, 192), (128, 128), (64, 256), (64, 192), (64, 128), (64, 64))
 SHORT_STEPS = 2
 _SLAB_LINES = 64
+_BOX_ROWS = 16  # A box that is stored across the end of one slice would spoil the next.
 _TRIMS = (16, 32, 48)
 _MOST_STAGES = 12
 _MOST_DEFERRED_PARTS, _PART_REGISTERS = 4, 16
@@ -196,7 +197,7 @@ def plan_hopper(choice: Choice, problem: Problem, target: Target, defines: Defin
         "CLUSTER": cluster,
         "BAND": _BANDS[c.itemsize] // cluster,
         "SHARED_BYTES": shared_bytes,
-        "C_BY_TMA": has_whole_rows and parts.workspace is None,
+        "C_BY_TMA": has_whole_rows and (parts.workspace is None or m % _BOX_ROWS == 0),
     }
     if epilogue:
         early = free // loaded if has_room and loaded else 0

@@ -203,6 +203,16 @@ def test_the_gpu_kernel_and_split_k(device, monkeypatch, slices, sizes):
     assert kernels == ["double_buffered", "add_slices"][: 1 + (slices > 1)]
 
 
+@pytest.mark.parametrize("slices", [1, 3])
+@pytest.mark.parametrize("tile", [(64, 64), (64, 192), (128, 128)], ids=str)
+def test_pairs_of_blocks_on_hopper(device, monkeypatch, tile, slices):
+    if "wgmma" not in device.info.instructions:
+        pytest.skip("wgmma needs CUDA on sm_90")
+    monkeypatch.setattr(with_epilogue, "ranked", lambda *_: [Choice("clusters", tile, slices)])
+    kernels = check(device, layer, *layer_args(144, 200, 192, np.float16))
+    assert kernels == ["clusters", "add_slices"][: 1 + (slices > 1)]
+
+
 def test_an_integer_product_can_be_scaled_to_floats(device):
     x, w, scale = whole((9, 32), np.int8), whole((32, 20), np.int8, 1), normal(20, np.float32)
     fused = Fused(lambda x, w, scale: kl.matmul(x, w).astype(np.float32) * scale, ALWAYS)

@@ -63,6 +63,7 @@ def test_types_layouts_and_batches(device, types, out_dtype, layouts, shapes):
         *(Choice("persistent", tile) for tile in ((128, 176), (64, 80))),
         Choice("persistent", (128, 256), 3),
         Choice("clusters", (128, 256)),
+        Choice("clusters", (64, 64), 7),
         Choice("split_k", (128, 128), 2),
         Choice("split_k", (64, 256), 4),
     ],

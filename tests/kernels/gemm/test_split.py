@@ -18,6 +18,7 @@ IN_WORKSPACE = [
     *((Choice("row_panels", (96, 16), 2), dtype) for dtype in ITEMSIZES),
     *((Choice("mma_sync", (128, 128), 3), dtype) for dtype in TENSOR_TYPES),
     *((Choice("persistent", (128, 128), 3), dtype) for dtype in TENSOR_TYPES),
+    *((Choice("clusters", (64, 64), 3), dtype) for dtype in TENSOR_TYPES),
 ]
 IN_CLUSTERS = [(Choice("split_k", (128, 192), 3), dtype) for dtype in TENSOR_TYPES]
 HALF_CHOICES = [choice for choice, dtype in IN_WORKSPACE + IN_CLUSTERS if dtype == "float16"]
@@ -33,8 +34,13 @@ def forced(device, choice, dtype):
 @pytest.mark.parametrize(("choice", "dtype"), IN_WORKSPACE + IN_CLUSTERS, ids=str)
 @pytest.mark.parametrize(
     ("shapes", "layout"),
-    [(((136, 1072), (1072, 208)), "C"), (((2, 1, 19, 1001), (3, 1001, 35)), "shifted")],
-    ids=["aligned", "odd batch"],
+    [
+        (((136, 1072), (1072, 208)), "C"),
+        (((2, 1, 19, 1001), (3, 1001, 35)), "shifted"),
+        (((2, 1, 144, 1072), (3, 1072, 40)), "C"),
+        (((48, 1072), (1072, 208)), "F"),
+    ],
+    ids=["aligned", "odd batch", "batch of whole boxes", "whole boxes in part of a tile"],
 )
 def test_slices_add_up(device, choice, dtype, shapes, layout):
     variant = forced(device, choice, dtype)
@@ -114,6 +120,16 @@ def test_every_tile_in_a_cluster(device, tile, slices, m, n, orders):
     variant = forced(device, Choice("split_k", tile, slices), "bfloat16")
     a, b = values((m, 3000), "bfloat16"), values((3000, n), "bfloat16")
     check_product(device, variant, np.asarray(a, order=orders[0]), np.asarray(b, order=orders[1]))
+
+
+@pytest.mark.parametrize("tile", tensor_cores.TILES, ids=str)
+@pytest.mark.parametrize("slices", [1, 37])
+def test_every_tile_in_pairs(device, tile, slices):
+    """With a thin B, and with a last pair whose second block lies outside C."""
+    variant = forced(device, Choice("clusters", tile, slices), "bfloat16")
+    for m, n, orders in ((80, 8, "CF"), (304, 264, "FC"), (263, 40, "CF")):
+        a, b = values((m, 2360), "bfloat16"), values((2360, n), "bfloat16")
+        check_product(device, variant, *map(np.asarray, (a, b), (None, None), orders))
 
 
 @pytest.mark.parametrize(("tile", "residents"), sm90.RESIDENTS.items(), ids=str)
@@ -203,6 +219,17 @@ def test_mma_sync_masks_a_last_chunk_that_was_not_repacked(device):
     a, b = rooms[0][:, :203], rooms[1][:, :203].T
     actual = variant(mirror(device, a), mirror(device, b))
     np.testing.assert_array_equal(kl.to_numpy(actual), a.astype("f") @ b.astype("f"))
+
+
+@pytest.mark.parametrize(("k", "route"), [(2048, "persistent"), (2056, "clusters")])
+def test_pairs_share_lines_that_straddle_sectors(k, route):
+    assert plan(OURS, problem(1280, 1536, k, "float16", "CF"), HOPPER).route == route
+
+
+@pytest.mark.parametrize(("m", "by_tma"), [(144, True), (136, False)])
+def test_no_box_is_stored_across_two_slices(m, by_tma):
+    planned = plan(Choice("persistent", (128, 128), 3), problem(m, 208, 1072, "float16"), HOPPER)
+    assert planned.defines["C_BY_TMA"] == by_tma
 
 
 def test_a_tile_is_trimmed_to_fill_a_wave():

@@ -6,13 +6,14 @@ four times as fast as device memory delivers it, so what counts is that every mu
 
 from kernellab._arithmetic import ceil_div
 from kernellab.kernels.gemm import tensor_cores
-from kernellab.kernels.gemm.choose.workspace import adding_cycles
+from kernellab.kernels.gemm.choose.workspace import moving_cycles
 from kernellab.kernels.gemm.problem import (
     ALIGNMENT,
     BFLOAT16_TRIPLES,
     HALF_PAIRS,
     PROMOTED_TYPES,
     Choice,
+    Matrix,
     Problem,
     Target,
     slice_counts,
@@ -28,7 +29,14 @@ _EMULATION_LAUNCHES = 35_000
 _PROMOTION_WAIT, _SECOND_PROMOTION = 200, 80
 _CLUSTER_MEETINGS = 1200
 _CLUSTER_BYTES_A_CYCLE = 10
-_WORKSPACE_FACTOR = 2  # The pipeline's partial sums go out without TMA, and overlap with nothing.
+_TALL_IN_CLUSTERS = 1.1  # split_k's steps are this much longer with two warpgroups.
+_EARLY_LAUNCH, _SLICE_LATENCY = 4000, 30  # Of add_slices.
+_WORKSPACE_FACTOR = 2  # The partial sums' trip overlaps with nothing.
+_SECTOR = 32
+_ACROSS_CACHE_LINES, _ACROSS_SECTORS = 0.25, 1.2  # What fetching such a line costs extra.
+_PAIRING = 1000
+# With this many slices few blocks read each line, so L2 seldom has it for the second of a pair.
+_MANY_SLICES, _PAIRED_IN_MANY_SLICES = 7, 0.85
 _MOSTLY_BUSY = 0.7
 _TRIM_DOUBT = 1.04
 _SMALL_MULTIPLY_ADDS, _SMALL_BYTES = 2**32, 16 << 20  # Some 15 µs.
@@ -52,10 +60,6 @@ def _tiles(problem: Problem, rung: str = "persistent") -> list[tuple[int, int]]:
 def choices(problem: Problem, target: Target) -> list[Choice]:
     problem, _ = fitted("persistent", problem, target)
     step, units = step_of(problem), target.compute_units
-    # Lines that straddle cache lines cost double to fetch, and then sharing B pays.
-    straddles = not all(matrix.order(LINE) for matrix in problem[:2])
-    if straddles and _is_large(problem, target):
-        return [Choice("clusters", tile) for tile in _tiles(problem)]
     # Such tiles are mostly waiting and storing, which other blocks can overlap.
     is_short = problem.a.columns <= tensor_cores.SHORT_STEPS * step
     is_promoted = problem.dtype in PROMOTED_TYPES  # Then two blocks' sums would not fit.
@@ -67,6 +71,9 @@ def choices(problem: Problem, target: Target) -> list[Choice]:
     for tile in _tiles(problem):
         counts = slice_counts(problem, tile, step, [units])
         found += [Choice("persistent", tile, slices) for slices in sorted(counts)]
+        if problem.a.rows > 64:
+            counts = slice_counts(problem, (2 * tile[0], tile[1]), step, [units // 2])
+            found += [Choice("clusters", tile, slices) for slices in sorted(counts)]
     if tensor_cores.can_trim(problem):
         trimmed = (Choice("persistent", tile) for tile in tensor_cores.trimmed(tensor_cores.TILES))
         found += [choice for choice in trimmed if has_registers_for(choice, problem)]
@@ -84,11 +91,6 @@ def _in_clusters(problem: Problem) -> list[Choice]:
     return [Choice("split_k", tile, n) for tile in _tiles(problem, "split_k") for n in counts]
 
 
-def _is_large(problem: Problem, target: Target) -> bool:
-    m, n, _ = problem.sizes
-    return min(m, n) >= 256 and problem.products * m * n > 128 * 256 * target.compute_units
-
-
 def best_for(rung: str, problem: Problem, target: Target) -> Choice:
     """split_k splits wherever k has two steps, and no other rung does."""
     found = _in_clusters(problem) if rung == "split_k" else []
@@ -97,13 +99,19 @@ def best_for(rung: str, problem: Problem, target: Target) -> Choice:
 
 
 def cycles(choice: Choice, problem: Problem, target: Target) -> float:
-    (m, n, _), (height, width) = problem.sizes, choice.tile
-    lines = _lines(m, height, problem.a.nearest_order == "C")
-    lines += _lines(n, width, problem.b.nearest_order == "F")
+    problem, _ = fitted("persistent", problem, target)
+    (m, n, _), (height, width), (a, b) = problem.sizes, choice.tile, problem[:2]
+    sharing_b = 2 if choice.rung == "clusters" else 1
+    lines = _lines(m, height, a.nearest_order == "C") * _line_cost(a)
+    lines += _lines(n, width, b.nearest_order == "F") * _line_cost(b, sharing_b)
     busy = block_cycles(choice, problem, target, lines)
+    if choice.rung == "split_k" and height == 128:
+        busy *= _TALL_IN_CLUSTERS
+    if choice.rung == "clusters" and choice.slices >= _MANY_SLICES:
+        busy *= _PAIRED_IN_MANY_SLICES
     streaming = problem.nbytes / (_MEMORY_BYTES_A_CYCLE * target.compute_units)
     # Whichever is shorter still shows, as the two never overlap perfectly.
-    return max(busy, streaming) + 0.15 * min(busy, streaming) + _adding(choice, problem, target)
+    return max(busy, streaming) + 0.15 * min(busy, streaming) + _meeting(choice, problem, target)
 
 
 def _lines(length: int, tile_length: int, is_k_major: bool) -> int:
@@ -112,16 +120,25 @@ def _lines(length: int, tile_length: int, is_k_major: bool) -> int:
     return fetched + max(fetched - length, 0) * is_k_major
 
 
-def _adding(choice: Choice, problem: Problem, target: Target) -> float:
+def _line_cost(operand: Matrix, sharers: int = 1) -> float:
+    """A line costs more where it straddles cache lines, and most where it straddles sectors."""
+    across_lines, across_sectors = (not operand.order(size) for size in (LINE, _SECTOR))
+    return 1 + _ACROSS_CACHE_LINES * across_lines + _ACROSS_SECTORS * across_sectors / sharers
+
+
+def _meeting(choice: Choice, problem: Problem, target: Target) -> float:
+    """What it costs that blocks share a load or a sum."""
     if choice.rung != "split_k":
-        return _WORKSPACE_FACTOR * adding_cycles(choice.slices, problem, target)
+        moving = _WORKSPACE_FACTOR * moving_cycles(choice.slices, problem, target)
+        adding = _EARLY_LAUNCH + moving + _SLICE_LATENCY * choice.slices
+        return _PAIRING * (choice.rung == "clusters") + adding * (choice.slices > 1)
     rows = min(choice.tile[0], problem.a.rows)
     finishers = min(ceil_div(rows, 16), choice.slices)
     received = rows * choice.tile[1] * problem.sum_bytes * (choice.slices - 1) / finishers
     return _CLUSTER_MEETINGS + received / _CLUSTER_BYTES_A_CYCLE
 
 
-def block_cycles(choice: Choice, problem: Problem, target: Target, lines: int) -> float:
+def block_cycles(choice: Choice, problem: Problem, target: Target, lines: float) -> float:
     """A rough model of the busiest multiprocessor, fitted on an H100. A step fetches `lines`."""
     k, (height, width) = problem.a.columns, choice.tile
     cluster, units = 2 if choice.rung == "clusters" else 1, target.compute_units

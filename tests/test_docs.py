@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 from kernellab.experiment.schemas import SCHEMAS
+from kernellab.results.folder import read_run
+from tests.report.runs import RELEASED
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -73,6 +75,12 @@ def test_every_experiments_cases_can_be_shown_with_their_operands():
     assert operands["gemm"]["8 of 2048×4096×1024"] == "bfloat16 8 of (2048, 4096, 1024) NN"
     assert operands["gemm"]["int8 NT"] == "int8 (4096, 8192, 1024) NT"
     assert operands["precision"]["e4m3 8192³"] == "float8_e4m3fn (8192, 8192, 8192)"
+
+
+def test_the_losses_are_every_race_under_the_band_with_the_worst_first():
+    run = {stored.name: stored for stored in read_run(RELEASED)}
+    lost = TABLES["losses"](run, "conv", "kl.conv2d on real")
+    assert [ratio[:5] for ratio in lost["ratio"]] == ["0.689", "0.859", "0.908", "0.959"]
 
 
 def test_a_table_of_an_experiment_that_was_not_run_is_refused():

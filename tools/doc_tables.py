@@ -1,11 +1,13 @@
-"""Write the tables of README.md and docs/results.md from the reference report, reports/h100.
+"""Write the tables of README.md and docs/results.md from the reference reports.
 
     python tools/doc_tables.py
 
 A page asks for a table with `<!-- table: KIND; ARGUMENT; ... -->`, and all that lies between
-that line and the next `<!-- end -->` is replaced. Each KIND is a function below.
+that line and the next `<!-- end -->` is replaced. Each KIND is a function below. It reads
+reports/h200, unless it names others, as in `hardware of h100, cpu`.
 """
 
+import functools
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -21,7 +23,7 @@ from kernellab.results.estimates import DEVICE
 from kernellab.results.folder import Stored, StoredRow, read_run
 
 ROOT = Path(__file__).resolve().parents[1]
-REPORT = ROOT / "reports" / "h100"
+REPORT = ROOT / "reports" / "h200"
 PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
 BLOCK = re.compile(r"^(<!-- table: ([^\n]*) -->\n).*?^(?=<!-- end -->)", re.DOTALL | re.MULTILINE)
 OPERANDS = {  # From the columns of data/<experiment>_cases.csv.
@@ -40,14 +42,16 @@ Run = Mapping[str, Stored]
 def hardware(run: Run) -> pd.DataFrame:
     record = run["calibration"].record
     device, versions = record["device"], record["versions"]
-    cupy = next(version for name, version in versions.items() if name.startswith("cupy"))
+    commits = dict.fromkeys(each.record["commit"] or "unknown" for each in run.values())
     line = {
-        "GPU": device["name"],
+        "device": device["name"],
+        "size": record["parameters"]["size"],
         "driver": record["driver"],
         "runtime": device["runtime"],
-        "CuPy": cupy,
+        "CuPy": next((versions[name] for name in versions if name.startswith("cupy")), ""),
         "PyTorch": versions["torch"],
-        "kernellab's commit": record["commit"][:7] if record["commit"] else "not recorded",
+        "kernellab": versions["kernellab"],
+        "commits": ", ".join(commit[:7] for commit in commits),
     }
     return pd.DataFrame([line])
 
@@ -70,7 +74,16 @@ def verdicts(run: Run) -> pd.DataFrame:
 
 
 def peers(run: Run) -> pd.DataFrame:
-    """A line for each of our kernels' tables against their best peers."""
+    """A line for each of our kernels' tables against their best peers, by each kind of time."""
+    return _without_repeats(_standings(run), "experiment")
+
+
+def peers_by_device_time(run: Run) -> pd.DataFrame:
+    table = _standings(run)
+    return _without_repeats(table[table["by"] == DEVICE].drop(columns="by"), "experiment")
+
+
+def _standings(run: Run) -> pd.DataFrame:
     lines = [
         {
             "experiment": name,
@@ -84,7 +97,7 @@ def peers(run: Run) -> pd.DataFrame:
         for each in all_standings(stored, _tables(stored), findings_of(stored))
         for view in each.views
     ]
-    return _without_repeats(pd.DataFrame(lines), "experiment")
+    return pd.DataFrame(lines)
 
 
 def claims(run: Run, experiment: str) -> pd.DataFrame:
@@ -122,6 +135,13 @@ def races(run: Run, experiment: str, caption: str) -> pd.DataFrame:
     return table
 
 
+def losses(run: Run, experiment: str, caption: str) -> pd.DataFrame:
+    """Those of the races whose ratio is below 0.99, the worst first."""
+    table = races(run, experiment, caption)
+    ratios = table["ratio"].str.partition("×")[0].astype(float)
+    return table.loc[ratios[ratios < 0.99].sort_values(kind="stable").index]
+
+
 def operands_of(experiment: str) -> dict[str, str]:
     """By the name of each case at full size."""
     operands = {}
@@ -139,9 +159,10 @@ def call_times(run: Run, experiment: str, *variants: str) -> pd.DataFrame:
     return table.reset_index(names="call time, µs")
 
 
+_OF_A_RUN = hardware, verdicts, peers, peers_by_device_time
+_OF_AN_EXPERIMENT = claims, stored_table, races, losses, call_times
 KINDS: dict[str, Callable[..., pd.DataFrame]] = {
-    kind.__name__: kind
-    for kind in (hardware, verdicts, peers, claims, stored_table, races, call_times)
+    kind.__name__: kind for kind in (*_OF_A_RUN, *_OF_AN_EXPERIMENT)
 }
 
 
@@ -184,13 +205,23 @@ def _markdown(table: pd.DataFrame) -> str:
 
 
 def with_tables(page: str, report: Path = REPORT) -> str:
-    run = {stored.name: stored for stored in read_run(report)}
+    """`report` stands for reports/h200."""
+
+    @functools.cache
+    def run_of(name: str) -> Run:
+        path = report if name == REPORT.name else REPORT.with_name(name)
+        return {stored.name: stored for stored in read_run(path)}
+
+    def table(kind: str, name: str, arguments: list[str]) -> pd.DataFrame:
+        if arguments and arguments[0] not in run_of(name):
+            raise ValueError(f"the report {name} has no experiment {arguments[0]!r}")
+        return KINDS[kind](run_of(name), *arguments)
 
     def block(found: re.Match[str]) -> str:
-        kind, *arguments = found[2].split("; ")
-        if arguments and arguments[0] not in run:
-            raise ValueError(f"{report} has no experiment {arguments[0]!r}")
-        return f"{found[1]}\n{_markdown(KINDS[kind](run, *arguments))}\n"
+        asked, *arguments = found[2].split("; ")
+        kind, _, names = asked.partition(" of ")
+        tables = [table(kind, name, arguments) for name in (names or REPORT.name).split(", ")]
+        return f"{found[1]}\n{_markdown(pd.concat(tables))}\n"
 
     return BLOCK.sub(block, page)
 

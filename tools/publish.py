@@ -1,8 +1,8 @@
 """Make a run into one of the reference reports, and write the page of claims across them.
 
-    python tools/publish.py h100 RUN ...
+    python tools/publish.py h200 RUN ...
 
-NAME is h100, which keeps its figures and executed notebooks, or h200 or cpu, which keep only their
+NAME is h200, which keeps its figures and executed notebooks, or h100 or cpu, which keep only their
 tables. Of an experiment that is in several RUNs, the last is taken. Warnings are printed and left
 out. A run with a fault or a path of the machine is refused, and then nothing is replaced.
 With no arguments, it only writes the pages again.
@@ -29,11 +29,12 @@ from kernellab.results.drawing import svg_address
 
 REPORTS = Path(__file__).resolve().parents[1] / "reports"
 NAMES = ("h100", "h200", "cpu")
-WITH_NOTEBOOKS = "h100"
+WITH_NOTEBOOKS = "h200"
 PAGE = "claims-by-device.html"
 MOST_BYTES = 12_000_000
 _IMAGE = re.compile(r"data:image/svg\+xml;base64,([\w+/=]+)")
 _PATH = re.compile(r"""(?:^|(?<=[\s"'`=(,]))(?:/[A-Za-z_.][\w.-]*/|[A-Z]:\\)[^\s"'`,]*""")
+_PROGRESS = re.compile(r"^measuring .*\n", re.MULTILINE)
 _SVG = "http://www.w3.org/2000/svg"
 
 
@@ -81,6 +82,10 @@ def _published_notebook(path: Path, place: str) -> str:
             if output.get("name") == "stderr":
                 click.echo(f"Left out of {path}:\n{output.text}", err=True)
                 cell.outputs.remove(output)
+            elif output.get("name") == "stdout":
+                output.text = _PROGRESS.sub("", output.text)
+                if not output.text:
+                    cell.outputs.remove(output)
     text = str(nbformat.writes(notebook))
     text = text.replace(json.dumps(ran_in, ensure_ascii=False)[1:-1], place) if ran_in else text
     return _IMAGE.sub(lambda found: svg_address(smaller(base64.b64decode(found[1]))), text) + "\n"

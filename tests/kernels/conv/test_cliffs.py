@@ -82,6 +82,7 @@ def test_a_split_sum_has_its_bias_once_and_the_same_bits_every_time(device, rout
     check(device, call, args, padding=(1, 1))
     arrays = [mirror(device, arg) for arg in args]
     assert_same_bits(*(kl.to_numpy(call(*arrays, padding=1)) for _ in range(2)))
+    assert call.used
 
 
 @pytest.mark.parametrize(("side", "filters"), [(4, 12), (12, 200), (7, 72)])
@@ -91,7 +92,6 @@ def test_a_workspace_is_stored_by_tma_if_its_slices_are_whole_boxes(device, side
 
     args = layer((1, 256, side, side), (filters, 256, 3, 3), "e", "last")
     check(device, call := by_plan("im2col", is_wanted), args, padding=(1, 1))
-    assert call.used
     assert call.used
 
 

@@ -123,13 +123,13 @@ def test_only_a_product_with_few_tiles_is_split(target, dtype):
 @pytest.mark.parametrize(
     ("n", "width"), [(256, 256), (264, 192), (384, 192), (392, 256), (576, 192), (1024, 256)]
 )
-@pytest.mark.parametrize(("k", "height"), [(64, 64), (80, 128)])
-def test_a_batch_of_short_sums_gets_no_wider_a_tile_than_it_needs(n, width, k, height):
+@pytest.mark.parametrize("k", [64, 80])
+def test_a_batch_of_short_sums_gets_no_wider_a_tile_than_it_needs(n, width, k):
     given = problem(384, n, k, "float16", "CF", (128,))
     default, *others = worth_timing(given, HOPPER)
     assert plan(OURS, given, HOPPER) == plan(default, given, HOPPER)
-    assert default == Choice("persistent", (height, width))
-    assert [each.tile for each in others] == [(192 - height, width), (64, 128), (64, 64)]
+    assert default == Choice("persistent", (128, width))
+    assert [each.tile for each in others] == [(64, width), (128, 128), (64, 128), (64, 64)]
 
 
 @pytest.mark.parametrize("target", [TURING, AMPERE, HOPPER, HOPPER._replace(compute_units=2)])

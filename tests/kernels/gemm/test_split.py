@@ -141,7 +141,7 @@ def test_blocks_that_share_a_multiprocessor(device, tile, residents):
 @pytest.mark.parametrize(("dtype", "n", "k"), [("float16", 328, 80), ("int8", 456, 48)])
 def test_every_tile_for_a_batch_of_short_sums(device, dtype, n, k):
     choices = worth_timing(problem(136, n, k, dtype, "CF", (70,)), HOPPER)
-    assert len(choices) == 4
+    assert len(choices) == 5
     a, b = values((70, 136, k), dtype), values((70, k, n), dtype)
     for choice in choices:
         check_product(device, forced(device, choice, dtype), a, laid_out(b, "F"))

@@ -76,9 +76,7 @@ def passed_over(problem: Problem, target: Target) -> list[Choice]:
     """What `choices` leaves out by a rule of thumb, for tuning to try."""
     if not (_is_short_batch(problem, target) and tensor_cores.is_mostly_stores(problem)):
         return []
-    found = [_with_long_rows(problem, 64), _with_long_rows(problem, 128), *_SHARING]
-    (default,) = choices(problem, target)
-    return [choice for choice in found if choice != default]
+    return [_with_long_rows(problem, 64), Choice("persistent", (128, 128)), *_SHARING]
 
 
 def choices(problem: Problem, target: Target) -> list[Choice]:
@@ -86,7 +84,7 @@ def choices(problem: Problem, target: Target) -> list[Choice]:
     step, units = step_of(problem), target.compute_units
     if _is_short_batch(problem, target):
         if tensor_cores.is_mostly_stores(problem):  # Long rows of C suit the memory best.
-            return [_with_long_rows(problem, 64 * ceil_div(problem.a.columns, step))]
+            return [_with_long_rows(problem, 128)]
         return [*_SHARING]  # One block's waits and stores overlap with another's work.
     found = []
     for tile in _tiles(problem):

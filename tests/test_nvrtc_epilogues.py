@@ -190,6 +190,16 @@ def test_no_epilogue_spills_and_no_wgmma_is_serialised(architecture, case, exact
     assert not any(spilled.values()), spilled
 
 
+@pytest.mark.parametrize(
+    ("case", "kernel"),
+    [(layer(8, 32, 112, "float16"), "halo"), (layer(32, 16, 112, "float32", None), "tiled")],
+)
+def test_a_convolution_loads_its_residual_as_widely_as_it_stores(case, kernel):
+    name, _, binary = built("sm_90a", *case, False)[-1]
+    loads = re.findall(r"ld\.global\.nc\.(\w+)", binary.assembly)
+    assert name == kernel and set(loads) == {"v4"}
+
+
 @pytest.mark.parametrize("shapes", [[X, W, W], [(70, 16), (16, 72), (16, 72)]])
 @pytest.mark.parametrize("exact", [False, True])
 def test_a_gate_is_one_kernel_on_hopper(shapes, exact):

@@ -25,7 +25,9 @@ KERNEL GROUP_SIZE_AND_RESIDENTS(THREADS, 2) void add_partial_sums(CONVOLUTION) {
     FOR(e, STORED) total.at[e] += next.at[e];
   }
   Stored results;
-  FOR(e, STORED)
-    results.at[e] = narrowed(FINISHED(total.at[e], image, filter + CHANNELS_LAST * e, row, column + !CHANNELS_LAST * e));
+  FOR(e, STORED) {
+    const float sum = BIASED(total.at[e], filter + CHANNELS_LAST * e);
+    results.at[e] = narrowed(PLACED_LANE(sum, e, STORED, CHANNELS_LAST, image, filter, row, column));
+  }
   *(GLOBAL Stored*)(START(result, y) + image * y_image + filter * y_channel + row * y_row + column * y_column) = results;
 }

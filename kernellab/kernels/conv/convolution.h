@@ -63,11 +63,34 @@ typedef OFFSET Offset;
 
 // For finish.h.
 #define LAYER_FILTER(filter) min((int)(filter), groups * filters - 1)
-#define LAYER_PIXEL(row, column) min((i64)(row) * out_width + (column), (i64)out_height * out_width - 1)
+#define LAYER_PIXEL(row, column, count) min((i64)(row) * out_width + (column), (i64)out_height * out_width - (count))
+#define LAYER_ROW(row, column, count) (int)(LAYER_PIXEL(row, column, count) / layer_width)
+#define LAYER_COLUMN(row, column, count) (int)(LAYER_PIXEL(row, column, count) % layer_width)
 #define BIAS(filter) (HAS_BIAS ? widened(START(const element, bias)[LAYER_FILTER(filter)]) : 0.0f)
-#define PLACED(value, image, filter, row, column)                                             \
-  EPILOGUE(value, min((int)(image), images - 1), LAYER_FILTER(filter),                        \
-           (int)(LAYER_PIXEL(row, column) / layer_width), (int)(LAYER_PIXEL(row, column) % layer_width))
+#define PLACED(value, image, filter, row, column) \
+  EPILOGUE(value, min((int)(image), images - 1), LAYER_FILTER(filter), LAYER_ROW(row, column, 1), LAYER_COLUMN(row, column, 1))
+
+// One lane of `count` neighbours that are stored together: filters if `deep`, else columns. The place
+// is the first's. CUDA loads the epilogue's arrays as widely, if their layout allows.
+#define PLACED_APART(value, lane, deep, image, filter, row, column) \
+  PLACED(value, image, (filter) + (deep) * (lane), row, (column) + !(deep) * (lane))
+#if HAS_EPILOGUE && defined(__CUDACC__)
+#if R * S == 1
+#define KEEPS_ROWS 0
+#else
+#define KEEPS_ROWS 1  // They are the layer's own, so a place takes no division.
+#endif
+#define FIRST_OF_RUN(depth, width, image, filter, row, column)                                \
+  OUTPUT_AT(min((int)(image), images - 1), min((int)(filter), groups * filters - (depth)),    \
+            KEEPS_ROWS ? min(row, out_height - 1) : LAYER_ROW(row, column, width),            \
+            KEEPS_ROWS ? min(column, out_width - (width)) : LAYER_COLUMN(row, column, width))
+#define PLACED_LANE(value, lane, count, deep, ...)                                            \
+  (((deep) ? RUN_ACROSS : RUN_DOWN) % (count) ? PLACED_APART(value, lane, deep, __VA_ARGS__)  \
+   : finished_in_run<count, deep>(THE_EPILOGUE, FIRST_OF_RUN((deep) ? count : 1, (deep) ? 1 : count, __VA_ARGS__), lane, value))
+#else
+#define PLACED_LANE(value, lane, count, deep, image, filter, row, column) \
+  PLACED_APART(value, lane, deep, image, filter, row, column)
+#endif
 
 // OpenCL's vectors, whose sums have their bias already. Lane e is `e * deep` filters and
 // `e * along` columns from the first.

@@ -57,7 +57,7 @@ KERNEL GROUP_SIZE_IS(THREADS) void direct(CONVOLUTION) {
 
   GLOBAL element* to = START(element, y) + (Offset)image * y_image + filter * y_channel;
   FOR(i, ROWS) FOR(j, COLUMNS) FOR(lane, LANES)
-    totals[i][j][lane] = FINISHED(totals[i][j][lane], image, filter + lane, top + i, left + j);
+    totals[i][j][lane] = PLACED_LANE(BIASED(totals[i][j][lane], filter + lane), lane, LANES, true, image, filter, top + i, left + j);
   FOR(i, ROWS) FOR(j, COLUMNS) {
     Lanes results;
     FOR(lane, LANES) results.at[lane] = narrowed(totals[i][j][lane]);

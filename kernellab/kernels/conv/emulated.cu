@@ -46,9 +46,9 @@ INLINE float plain_sum(const Convolution& layer, const Originals& given, Pixel a
 
 KERNEL void __launch_bounds__(THREADS, RESIDENTS) IN_CLUSTERS emulated(
     GRID_CONSTANT Convolution layer, GRID_CONSTANT Originals given EPILOGUE_PARAMETERS) {
-  auto store = [&](float* at_pixel, float total, const Tile& tile, int i) {
-    at_pixel[filter_of(tile, i) * given.y.channel] = FINISHED(total, 0, filter_of(tile, i), 0, pixel_of(tile, i));
-  };
+  auto finished = [&](float total, const Tile& tile, int i) { return FINISHED(total, 0, filter_of(tile, i), 0, pixel_of(tile, i)); };
+  // So many are finished ahead of their stores' branches, so that an epilogue's loads are in flight together.
+  constexpr int AHEAD = HAS_EPILOGUE ? 16 : 1;
   // From registers: a warp's store covers eight neighbouring pixels of four filters.
   auto finish = [&](Totals& totals, const Tile& tile) {
     UNROLL for (int lower = 0; lower < 2; ++lower) {
@@ -57,15 +57,18 @@ KERNEL void __launch_bounds__(THREADS, RESIDENTS) IN_CLUSTERS emulated(
       float* to = address_of(given.y, at.image, at.row, at.column);
       auto number_of = [&](int in_row) { return in_row / 2 * 4 + 2 * lower + in_row % 2; };
       u64 left_out = 0;
+      float results[AHEAD];
       UNROLL for (int in_row = 0; in_row < TILE_N / 4; ++in_row) {
         const int i = number_of(in_row);
         if (filter_of(tile, i) >= layer.filters) break;
-        if (isfinite(totals[i])) store(to, __fmul_rn(totals[i], 1 / (SCALE * SCALE)), tile, i);
+        if (in_row % AHEAD == 0) UNROLL for (int e = 0; e < AHEAD; ++e) if (const int next = in_row + e; next < TILE_N / 4)
+          results[e] = finished(__fmul_rn(totals[number_of(next)], 1 / (SCALE * SCALE)), tile, number_of(next));
+        if (isfinite(totals[i])) to[filter_of(tile, i) * given.y.channel] = results[in_row % AHEAD];
         else left_out |= 1ull << in_row;
       }
       NO_UNROLL for (; left_out; left_out &= left_out - 1) {
         const int i = number_of(__ffsll(left_out) - 1);
-        store(to, plain_sum(layer, given, at, filter_of(tile, i)), tile, i);
+        to[filter_of(tile, i) * given.y.channel] = finished(plain_sum(layer, given, at, filter_of(tile, i)), tile, i);
       }
     }
     __syncwarp();

@@ -108,13 +108,20 @@ KERNEL GROUP_SIZE_AND_RESIDENTS(THREADS, RESIDENTS) void gathered(CONVOLUTION) {
     const int column = take(&rest, out_width), row = take(&rest, out_height), image = rest;
     if (image >= images) continue;
     GLOBAL result* to = START(result, y) + image * y_image + row * y_row + column * y_column;
+    // Ahead of the stores' branches, so that an epilogue's loads are in flight together.
+    if (HAS_EPILOGUE) FOR(k, FILTERS) FOR(along, CHANNELS_LAST ? 1 : STORED) {
+      const int down = CHANNELS_LAST ? k % STORED : 0, filter = group * filters + FILTER_OF(k - down);
+      const float sum = BIASED(totals[k][p + along], filter + down);
+      totals[k][p + along] = PLACED_LANE(sum, down + along, STORED, CHANNELS_LAST, image, filter, row, column);
+    }
     FOR(k, FILTERS) {
       if ((CHANNELS_LAST && k % STORED) || FILTER_OF(k) >= filters) continue;
       const int filter = group * filters + FILTER_OF(k);
       Stored results;
       FOR(e, STORED) {
         const int down = CHANNELS_LAST * e, along = !CHANNELS_LAST * e;
-        results.at[e] = narrowed(FINISHED(totals[k + down][p + along], image, filter + down, row, column + along));
+        const float sum = totals[k + down][p + along];
+        results.at[e] = narrowed(HAS_EPILOGUE ? sum : BIASED(sum, filter + down));
       }
       *(GLOBAL Stored*)(to + filter * y_channel) = results;
     }

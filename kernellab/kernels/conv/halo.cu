@@ -186,9 +186,11 @@ KERNEL void __launch_bounds__(THREADS, RESIDENTS) halo(CONVOLUTION) {
       const int row = top + i, column = own_left(lower);
       const bool is_inside = row < out_height && column < out_width && (IMAGES == 1 || image_of(lower) < images);
       result* to = START(result, y) + image_of(lower) * y_image + row * y_row + column * y_column;
+#if FILTERS < 32 || PARTIAL
       auto sum = [&](int n, int e) {
         return PLACED(totals[i][n][2 * lower + e], image_of(lower), group * filters + filter_of(n, e), row, column);
       };
+#endif
 #if FILTERS < 32
       FOR(n, FILTERS / 8) FOR(e, 2) if (is_inside && filter_of(n, e) < filters)
         to[(group * filters + filter_of(n, e)) * y_channel] = narrowed(sum(n, e));
@@ -197,8 +199,12 @@ KERNEL void __launch_bounds__(THREADS, RESIDENTS) halo(CONVOLUTION) {
         *(float4*)(to + group * filters + filter_of(n, 0)) = make_float4(sum(n, 0), sum(n, 1), sum(n + 1, 0), sum(n + 1, 1));
 #else
       FOR(n, FILTERS / 32) {
+        auto lane_of_run = [&](int e) {
+          const float total = totals[i][4 * n + e / 2][2 * lower + e % 2];
+          return PLACED_LANE(total, e, 8, true, image_of(lower), group * filters + own_filter + n * 32, row, column);
+        };
         u32 pairs[4];
-        FOR(e, 4) pairs[e] = packed(sum(4 * n + e, 0), sum(4 * n + e, 1));
+        FOR(e, 4) pairs[e] = packed(lane_of_run(2 * e), lane_of_run(2 * e + 1));
         if (is_inside && own_filter + n * 32 < filters)
           *(uint4*)(to + (group * filters + own_filter) + n * 32) = make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
       }

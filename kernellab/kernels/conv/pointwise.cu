@@ -83,7 +83,8 @@ KERNEL void __launch_bounds__(THREADS, RESIDENTS) pointwise(CONVOLUTION) {
       FOR(i, ROWS) FOR(n, 2) FOR(lower, 2) {
         const u32 line = i * 16 + lower * 8 + lane / 4, filter = block * 16 + n * 8 + lane % 4 * 2;
         auto finished = [&](int e) {
-          return FINISHED(totals[i][n][2 * lower + e], (first + line) / in_image, filter + e, 0, (first + line) % in_image);
+          const float sum = BIASED(totals[i][n][2 * lower + e], filter + e);
+          return PLACED_LANE(sum, e, 2, true, (first + line) / in_image, filter, 0, (int)((first + line) % in_image));
         };
         store_pair_of_filters(outputs + line * Y_PITCH, filter, packed(finished(0), finished(1)));
       }

@@ -148,14 +148,21 @@ KERNEL GROUP_SIZE_AND_RESIDENTS(THREADS, RESIDENTS) void tiled(CONVOLUTION) {
   const int column = left + across * COLUMNS;
   GLOBAL result* to = START(result, y) + (first_image + image) * y_image + column * y_column;
 #define FILTER_OF(k) (first_filter + (k) / 4 * 4 * DEEP + deep * 4 + (k) % 4)
-#define RESULT_AT(j, k) narrowed(PLACED(totals[i][j][k], first_image + image, group * filters + FILTER_OF(k), row, column + (j)))
   FOR(k, FILTERS) FOR(i, ROWS) FOR(j, COLUMNS) totals[i][j][k] = BIASED(totals[i][j][k], group * filters + FILTER_OF(k));
   EACH_TOTAL {
     const int row = top + ROW_OF(down, i);
     if ((CHANNELS_LAST ? k : j) % STORED) continue;
-    if (HAS_EPILOGUE && !k) { KEEP_IN_REGISTER(deep); }  // Or every filter's address would be kept beside the sums.
+    // A row at a time: behind each store's branch a load would wait alone, and all rows' would spill.
+    if (HAS_EPILOGUE && !j && !k) {
+      KEEP_IN_REGISTER(deep);  // Or every filter's address would be kept beside the sums.
+      FOR(c, COLUMNS) FOR(f, FILTERS) {
+        const int lane = (CHANNELS_LAST ? f : c) % STORED, filter = FILTER_OF(f - CHANNELS_LAST * lane);
+        totals[i][c][f] = PLACED_LANE(totals[i][c][f], lane, STORED, CHANNELS_LAST, first_image + image,
+                                      group * filters + filter, row, column + c - !CHANNELS_LAST * lane);
+      }
+    }
     Stored results;
-    FOR(e, STORED) results.at[e] = CHANNELS_LAST ? RESULT_AT(j, k + e) : RESULT_AT(j + e, k);
+    FOR(e, STORED) results.at[e] = narrowed(CHANNELS_LAST ? totals[i][j][k + e] : totals[i][j + e][k]);
     if (row < out_height && column + j < out_width && FILTER_OF(k) < filters)
       *(GLOBAL Stored*)(to + (group * filters + FILTER_OF(k)) * y_channel + row * y_row + j * y_column) = results;
   }

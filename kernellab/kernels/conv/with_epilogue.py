@@ -9,10 +9,11 @@ from kernellab.devices.view import View
 from kernellab.kernels.conv import tensor_cores
 from kernellab.kernels.conv.choice import known_best
 from kernellab.kernels.conv.public import Settings, dense_bias, problem_of
-from kernellab.kernels.conv.run import bind, file_of, target_of
+from kernellab.kernels.conv.run import bind, file_of, target_of, tensor_of
 from kernellab.kernels.gemm.epilogue import Attached, Epilogue, Finishing
 
 _NHWC = (0, 2, 3, 1)
+_RUNS = (8, 4, 2, 1)
 _CONTRACTING = ("direct", "tiled", "gathered", "depthwise")
 """Their sums rely on the compiler's FMAs, which CUDA turns off only for a whole kernel."""
 
@@ -30,7 +31,8 @@ def prepared(
         return "this kernel needs FMAs, which exact=True forbids the group"
     views = [_channels_last(view) for view in epilogue.views]
     if route != "im2col":
-        epilogue = epilogue.over(views)
+        runs = _longest_run(epilogue.views, y, 3), _longest_run(epilogue.views, y, 1)
+        epilogue = epilogue.over(views)._replace(runs=runs)
     else:
         rows = [found for view in views if (found := _as_pixels(view))]
         if len(rows) < len(views) or plan.problem.y.shape != y.shape:
@@ -45,6 +47,13 @@ def prepared(
 
     kernel = f"{route}, after {plan.name}" if plan.workspace else plan.name
     return Finishing(kernel, epilogue.text(file_of(route), y.dtype), launch)
+
+
+def _longest_run(views: Sequence[View], y: View, axis: int) -> int:
+    """How many neighbours along this axis one load can fetch from each array."""
+    varying = [tensor_of(view) for view in views if view.strides[axis]]
+    counts = (count for count in _RUNS if y.shape[axis] % count == 0)
+    return next(count for count in counts if all(each.has_runs(axis, count) for each in varying))
 
 
 def _channels_last(view: View) -> View:

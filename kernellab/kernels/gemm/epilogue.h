@@ -6,6 +6,7 @@
 // EACH_NUMBER(DO): DO(name, type).
 // CALLS_LIBRARY: it has long functions, such as C's own exp.
 // ROUNDED_TO: the 16-bit type that a sum is rounded to first, or 0.
+// RUN_DOWN, RUN_ACROSS: along that axis, what is loaded and not the same lies in aligned runs of this many.
 #include "dialect.h"
 
 #if !WITH_EPILOGUE
@@ -67,5 +68,32 @@ INLINE epilogue_value finished_at(Epilogue epilogue, Coordinates at, Coordinates
   EACH_STORE(WRITE_STORE)
   return value;
 }
+
+#ifdef __CUDACC__
+template <int bytes> struct Word { using type = uint4; };
+template <> struct Word<8> { using type = uint2; };
+template <> struct Word<4> { using type = u32; };
+template <> struct Word<2> { using type = u16; };
+template <> struct Word<1> { using type = u8; };
+
+// Every lane asks for the same word, so the compiler loads it once.
+template <int count, typename T>
+INLINE T lane_of(const T* first, int lane) {
+  using Loaded = typename Word<count * sizeof(T)>::type;
+  constexpr int lanes = sizeof(Loaded) / sizeof(T);
+  union { Loaded word; T at[lanes]; } part = {__ldg((const Loaded*)first + lane / lanes)};
+  return part.at[lane % lanes];
+}
+
+// One lane of a run of `count` results that starts at `first`, for an epilogue with no other stores.
+template <int count, bool is_across>
+INLINE epilogue_value finished_in_run(Epilogue epilogue, Coordinates first, int lane, epilogue_sum total) {
+#define IS_IN_RUN(down, across) (is_across ? across != SAME : down)
+#define PASS_LANE(name, type, down, across) \
+  , lane_of<IS_IN_RUN(down, across) ? count : 1>(ADDRESS(name, down, across, first), IS_IN_RUN(down, across) ? lane : 0)
+  EACH_STORE(DECLARE_STORE)
+  return apply_epilogue(ROUNDED(total), 0 EACH_LOAD(PASS_LANE) EACH_STORE(PASS_STORE) EACH_NUMBER(PASS_NUMBER));
+}
+#endif
 
 #endif

@@ -59,6 +59,8 @@ class Epilogue(NamedTuple):
     """It has functions such as C's own exp, which are long."""
     is_forced: bool = False
     """It runs inside the kernel even where a pass of its own would be faster."""
+    runs: tuple[int, int] = (1, 1)
+    """RUN_DOWN and RUN_ACROSS."""
 
     @property
     def views(self) -> list[View]:
@@ -100,6 +102,8 @@ class Epilogue(NamedTuple):
             f"#define CALLS_LIBRARY {int(self.calls_library)}",
             f"#define ROUNDED_TO {own.upper() if self.rounds_first else 0}",
             f"#define ROUNDED(total) {_ROUNDINGS[own] if self.rounds_first else ''}(total)",
+            f"#define RUN_DOWN {self.runs[0]}",
+            f"#define RUN_ACROSS {self.runs[1]}",
             f"#define EACH_LOAD(DO){listed(self.loads)}",
             f"#define EACH_STORE(DO){listed(self.stores)}",
             f"#define EACH_NUMBER(DO){numbers}",

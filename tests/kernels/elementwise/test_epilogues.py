@@ -303,7 +303,10 @@ def channels_last(array):
     ("x", "w", "settings"),
     [
         ((2, 8, 9, 11), (24, 8, 3, 3), {"padding": 1}),
+        ((2, 8, 6, 6), (40, 8, 3, 3), {"padding": 1}),  # Four pixels may span two rows.
+        ((2, 8, 3, 12), (36, 8, 3, 3), {"padding": 1}),
         ((2, 16, 5, 7), (16, 16, 1, 1), {}),
+        ((2, 16, 4, 8), (34, 16, 1, 1), {}),
         ((2, 8, 10, 18), (8, 1, 3, 3), {"groups": 8, "stride": (2, 1)}),
     ],
 )
@@ -328,6 +331,32 @@ def test_each_kernel_of_a_convolution(device, monkeypatch, dtype, layout, x, w, 
     run_with(usual)
     for plan in plans.values():
         run_with(lambda *_, plan=plan: plan)
+
+
+@pytest.mark.parametrize(("dtype", "layout"), [("f", np.asarray), ("e", channels_last)])
+@pytest.mark.parametrize(
+    "part",
+    [
+        np.s_[:, :32, :, :16],
+        np.s_[:, 1:33, :, 1:17],
+        np.s_[:, 4:36, :, 4:20],
+        np.s_[:, 31::-1, :, 15::-1],
+    ],
+)
+def test_a_convolution_loads_no_more_at_once_than_is_aligned(device, dtype, layout, part):
+    """One function sees them in turn, so a warm call must tell them apart too."""
+    x, w = layout(whole((2, 8, 5, 16), dtype)), layout(whole((32, 8, 3, 3), dtype, 1))
+    larger, by_row = layout(whole((2, 40, 5, 24), dtype, 2)), whole((5, 1), "b", 3)
+    flags = layout(whole((2, 32, 5, 16), "b", 4) > 0)
+
+    def function(x, w, residual, by_row, flags):
+        return np.where(flags, kl.conv2d(x, w, padding=1), by_row) + residual
+
+    fused, y = Fused(function, ALWAYS), conv_reference.conv2d(x, w, padding=(1, 1))
+    for each in (np.s_[:, :32, :, :16], part):
+        (actual,), kernels = launched(device, fused, x, w, larger[each], by_row, flags)
+        np.testing.assert_array_equal(actual, np.where(flags, y, by_row) + larger[each])
+        assert "fused" not in kernels
 
 
 @pytest.mark.parametrize("layout", [np.asarray, channels_last])

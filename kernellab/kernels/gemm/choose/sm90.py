@@ -69,7 +69,9 @@ def _is_short_batch(problem: Problem, target: Target) -> bool:
 def _with_long_rows(problem: Problem, height: int) -> Choice:
     """As few tiles across as can be, and no wider than that needs: an overlap is stored twice."""
     n = problem.b.columns
-    return Choice("persistent", tensor_cores.untrimmed((height, ceil_div(n, ceil_div(n, 256)))))
+    tile = tensor_cores.untrimmed((height, ceil_div(n, ceil_div(n, 256))))
+    pairs_up = tile == (128, 256) and problem.a.rows % (2 * height) == 0  # Then B is fetched once.
+    return Choice("clusters" if pairs_up else "persistent", tile)
 
 
 def passed_over(problem: Problem, target: Target) -> list[Choice]:

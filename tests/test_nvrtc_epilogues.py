@@ -158,6 +158,11 @@ CASES = {
         "float16",
     ),
     "float32 convolution": layer(8, 24, 56, "float32", None),
+    "three filters of 5 × 5": (
+        lambda x, w, bias: kl.relu(kl.conv2d(x, w, bias, padding=2)),
+        [(32, 3, 128, 128), (3, 3, 5, 5), (3,)],
+        "float32",
+    ),
     "the largest halo tile": shifted_layer((32, 32, 112, 112), 64, "float16"),
     "the largest float32 tile": shifted_layer((64, 24, 112, 112), 128, "float32"),
 }
@@ -168,6 +173,7 @@ CASES = {
     ("architecture", "case"),
     [
         *(("sm_90a", case) for case in CASES),
+        ("sm_75", "three filters of 5 × 5"),
         *(("sm_80", c) for c in ("gelu", "saving", "int8")),
         *(
             ("sm_75", c)
@@ -198,6 +204,15 @@ def test_a_convolution_loads_its_residual_as_widely_as_it_stores(case, kernel):
     name, _, binary = built("sm_90a", *case, False)[-1]
     loads = re.findall(r"ld\.global\.nc\.(\w+)", binary.assembly)
     assert name == kernel and set(loads) == {"v4"}
+
+
+def test_a_load_may_span_two_rows_of_a_dense_residual():
+    def embedding(x, w, scale, earlier):
+        return kl.conv2d(x, w, stride=16) * scale + earlier
+
+    shapes = [(32, 3, 224, 224), (768, 3, 16, 16), (768, 1, 1), (32, 768, 14, 14)]
+    ((name, defines, binary),) = built("sm_90a", embedding, shapes, "float32", False)
+    assert (name, defines["RESIDENTS"]) == ("gathered", 3) and "ld.global.nc.v4" in binary.assembly
 
 
 @pytest.mark.parametrize("shapes", [[X, W, W], [(70, 16), (16, 72), (16, 72)]])

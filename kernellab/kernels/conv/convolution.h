@@ -83,7 +83,7 @@ typedef OFFSET Offset;
 #define FIRST_OF_RUN(depth, width, image, filter, row, column)                                \
   OUTPUT_AT(min((int)(image), images - 1), min((int)(filter), groups * filters - (depth)),    \
             KEEPS_ROWS ? min(row, out_height - 1) : LAYER_ROW(row, column, width),            \
-            KEEPS_ROWS ? min(column, out_width - (width)) : LAYER_COLUMN(row, column, width))
+            KEEPS_ROWS ? ((column) < out_width ? (column) : 0) : LAYER_COLUMN(row, column, width))
 #define PLACED_LANE(value, lane, count, deep, ...)                                            \
   (((deep) ? RUN_ACROSS : RUN_DOWN) % (count) ? PLACED_APART(value, lane, deep, __VA_ARGS__)  \
    : finished_in_run<count, deep>(THE_EPILOGUE, FIRST_OF_RUN((deep) ? count : 1, (deep) ? 1 : count, __VA_ARGS__), lane, value))

@@ -16,6 +16,7 @@ from kernellab.kernels.conv.problem import (
 
 _THREADS = 128
 _MOST_HELD_WEIGHTS, _MOST_HELD_BYTES = 100, 400
+_MOST_UNROLLED_TAPS, _USABLE_REGISTERS = 25, 224
 _PIXELS = ((1, 1), (2, 1), (4, 1), (7, 1), (1, 2), (1, 4), (2, 2), (4, 2), (7, 2), (2, 4), (4, 4))
 
 
@@ -74,6 +75,10 @@ def plan(given: Problem, target: Target, tile: Tile) -> Plan:
     cycles = (groups / target.compute_units + 2) * instructions * (1 + (registers / 128) ** 2)
     if tile.lanes * problem.itemsize < 4:  # Half of each load and of each register is unused.
         cycles *= 1.3
+    # A loop over channels keeps each unrolled load's address in two registers, and may spill.
+    has_loop = mixed != problem.channels and problem.taps <= _MOST_UNROLLED_TAPS
+    if has_loop and not target.is_cpu and 3 * loads + 2 * problem.taps > _USABLE_REGISTERS:
+        cycles *= 2
 
     defines = problem.defines() | {name.upper(): value for name, value in tile._asdict().items()}
     defines |= {"THREADS": threads, "CHANNELS_LAST": is_channels_last}

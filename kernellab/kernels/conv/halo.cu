@@ -181,15 +181,16 @@ KERNEL void __launch_bounds__(THREADS, RESIDENTS) halo(CONVOLUTION) {
     auto image_of = [&](int lower) { return at.image + (IMAGES > 1 ? lower : 0); };
     auto own_left = [&](int lower) { return left + (IMAGES > 1 ? 0 : lower * 8); };
     FOR(i, ROWS) FOR(n, FILTERS / 8) FOR(e, 4) totals[i][n][e] = BIASED(totals[i][n][e], group * filters + filter_of(n, e));
+    // Ahead of the stores' branches, so that an epilogue's loads are in flight together.
+    if (FILTERS < 32) FOR(i, ROWS) FOR(n, FILTERS / 8) FOR(e, 4) totals[i][n][e] =
+        PLACED_LANE(totals[i][n][e], 0, 1, true, image_of(e / 2), group * filters + filter_of(n, e), top + i, own_left(e / 2));
     FOR(i, ROWS) FOR(lower, 2) {
       if (HAS_EPILOGUE) KEEP_IN_REGISTER(own_filter);  // Or every filter's address would be kept beside the sums.
       const int row = top + i, column = own_left(lower);
       const bool is_inside = row < out_height && column < out_width && (IMAGES == 1 || image_of(lower) < images);
       result* to = START(result, y) + image_of(lower) * y_image + row * y_row + column * y_column;
 #if FILTERS < 32 || PARTIAL
-      auto sum = [&](int n, int e) {
-        return PLACED(totals[i][n][2 * lower + e], image_of(lower), group * filters + filter_of(n, e), row, column);
-      };
+      auto sum = [&](int n, int e) { return totals[i][n][2 * lower + e]; };
 #endif
 #if FILTERS < 32
       FOR(n, FILTERS / 8) FOR(e, 2) if (is_inside && filter_of(n, e) < filters)

@@ -8,6 +8,7 @@ from kernellab.devices.base import Device
 from kernellab.devices.view import View
 from kernellab.kernels.conv import tensor_cores
 from kernellab.kernels.conv.choice import known_best
+from kernellab.kernels.conv.problem import Tensor
 from kernellab.kernels.conv.public import Settings, dense_bias, problem_of
 from kernellab.kernels.conv.run import bind, file_of, target_of, tensor_of
 from kernellab.kernels.gemm.epilogue import Attached, Epilogue, Finishing
@@ -31,8 +32,7 @@ def prepared(
         return "this kernel needs FMAs, which exact=True forbids the group"
     views = [_channels_last(view) for view in epilogue.views]
     if route != "im2col":
-        runs = _longest_run(epilogue.views, y, 3), _longest_run(epilogue.views, y, 1)
-        epilogue = epilogue.over(views)._replace(runs=runs)
+        epilogue = epilogue.over(views)._replace(runs=_runs(epilogue.views, y))
     else:
         rows = [found for view in views if (found := _as_pixels(view))]
         if len(rows) < len(views) or plan.problem.y.shape != y.shape:
@@ -49,10 +49,22 @@ def prepared(
     return Finishing(kernel, epilogue.text(file_of(route), y.dtype), launch)
 
 
-def _longest_run(views: Sequence[View], y: View, axis: int) -> int:
-    """How many neighbours along this axis one load can fetch from each array."""
-    varying = [tensor_of(view) for view in views if view.strides[axis]]
-    counts = (count for count in _RUNS if y.shape[axis] % count == 0)
+def _runs(views: Sequence[View], y: View) -> tuple[int, int]:
+    """How many neighbouring pixels, and how many filters, one load can fetch from each array."""
+    tensors, (*_, height, width) = [*map(tensor_of, views)], y.shape
+    pixels = _longest_run(tensors, 3, width)
+    if width > 1 and all(each.are_merged(2, 3) for each in tensors):  # A run may span two rows.
+        shape = (*y.shape[:2], height * width)
+        in_one_row = [
+            Tensor(shape, (*t.strides[:2], t.strides[3]), t.misalignment) for t in tensors
+        ]
+        pixels = _longest_run(in_one_row, 2, height * width)
+    return pixels, _longest_run(tensors, 1, y.shape[1])
+
+
+def _longest_run(tensors: Sequence[Tensor], axis: int, length: int) -> int:
+    varying = [each for each in tensors if each.strides[axis]]
+    counts = (count for count in _RUNS if length % count == 0)
     return next(count for count in counts if all(each.has_runs(axis, count) for each in varying))
 
 

@@ -305,6 +305,7 @@ def channels_last(array):
         ((2, 8, 9, 11), (24, 8, 3, 3), {"padding": 1}),
         ((2, 8, 6, 6), (40, 8, 3, 3), {"padding": 1}),  # Four pixels may span two rows.
         ((2, 8, 3, 12), (36, 8, 3, 3), {"padding": 1}),
+        ((2, 16, 9, 19), (3, 16, 3, 3), {"padding": 1}),
         ((2, 16, 5, 7), (16, 16, 1, 1), {}),
         ((2, 16, 4, 8), (34, 16, 1, 1), {}),
         ((2, 8, 10, 18), (8, 1, 3, 3), {"groups": 8, "stride": (2, 1)}),
@@ -321,7 +322,7 @@ def test_each_kernel_of_a_convolution(device, monkeypatch, dtype, layout, x, w, 
         fused = Fused(functools.partial(block, **settings), ALWAYS)
         (actual,), kernels = launched(device, fused, x, w, bias, by_filter, residual)
         np.testing.assert_array_equal(actual, expected)
-        assert "fused" not in kernels
+        return kernels
 
     def usual(device, problem):
         for plan in conv_plan.candidates(problem, conv_run.target_of(device)).values():
@@ -330,7 +331,8 @@ def test_each_kernel_of_a_convolution(device, monkeypatch, dtype, layout, x, w, 
 
     run_with(usual)
     for plan in plans.values():
-        run_with(lambda *_, plan=plan: plan)
+        pads_filters = plan.route == "im2col" and not plan.workspace and len(w) % 8 > 0
+        assert ("fused" in run_with(lambda *_, plan=plan: plan)) == pads_filters
 
 
 @pytest.mark.parametrize(("dtype", "layout"), [("f", np.asarray), ("e", channels_last)])

@@ -138,11 +138,14 @@ def test_blocks_that_share_a_multiprocessor(device, tile, residents):
     check_product(device, variant, *(values((500, *s), "float16") for s in ((72, 80), (80, 264))))
 
 
-@pytest.mark.parametrize(("dtype", "n", "k"), [("float16", 328, 80), ("int8", 456, 48)])
-def test_every_tile_for_a_batch_of_short_sums(device, dtype, n, k):
-    choices = worth_timing(problem(136, n, k, dtype, "CF", (70,)), HOPPER)
-    assert len(choices) == 5
-    a, b = values((70, 136, k), dtype), values((70, k, n), dtype)
+@pytest.mark.parametrize(
+    ("dtype", "m", "n", "k"),
+    [("float16", 136, 328, 80), ("int8", 136, 456, 48), ("bfloat16", 256, 488, 64)],
+)
+def test_every_tile_for_a_batch_of_short_sums(device, dtype, m, n, k):
+    choices = worth_timing(problem(m, n, k, dtype, "CF", (70,)), HOPPER)
+    assert len(choices) == 5 and (choices[0].rung == "clusters") == (m == 256)
+    a, b = values((70, m, k), dtype), values((70, k, n), dtype)
     for choice in choices:
         check_product(device, forced(device, choice, dtype), a, laid_out(b, "F"))
 

@@ -4,7 +4,7 @@
 
 A page asks for a table with `<!-- table: KIND; ARGUMENT; ... -->`, and all that lies between
 that line and the next `<!-- end -->` is replaced. Each KIND is a function below. It reads
-reports/h200, unless it names others, as in `hardware of h100, cpu`.
+reports/h100, unless it names others, as in `hardware of h200, cpu`.
 """
 
 import functools
@@ -23,7 +23,7 @@ from kernellab.results.estimates import DEVICE
 from kernellab.results.folder import Stored, StoredRow, read_run
 
 ROOT = Path(__file__).resolve().parents[1]
-REPORT = ROOT / "reports" / "h200"
+REPORT = ROOT / "reports" / "h100"
 PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
 BLOCK = re.compile(r"^(<!-- table: ([^\n]*) -->\n).*?^(?=<!-- end -->)", re.DOTALL | re.MULTILINE)
 OPERANDS = {  # From the columns of data/<experiment>_cases.csv.
@@ -155,7 +155,8 @@ def call_times(run: Run, experiment: str, *variants: str) -> pd.DataFrame:
     results = run[experiment].results
     rows = results[results["variant"].isin(variants)]
     table = rows.pivot(index="variant", columns="case", values="call_us")
-    table = table.reindex(index=variants, columns=rows["case"].unique()).map("{:,.0f}".format)
+    table = table.reindex(index=variants, columns=rows["case"].unique())
+    table = table.dropna(axis="columns").map("{:,.0f}".format)
     return table.reset_index(names="call time, µs")
 
 
@@ -205,7 +206,7 @@ def _markdown(table: pd.DataFrame) -> str:
 
 
 def with_tables(page: str, report: Path = REPORT) -> str:
-    """`report` stands for reports/h200."""
+    """`report` stands for reports/h100."""
 
     @functools.cache
     def run_of(name: str) -> Run:

@@ -1,8 +1,8 @@
 """Make a run into one of the reference reports, and write the page of claims across them.
 
-    python tools/publish.py h200 RUN ...
+    python tools/publish.py h100 RUN ...
 
-NAME is h200, which keeps its figures and executed notebooks, or h100 or cpu, which keep only their
+NAME is h100, which keeps its figures and executed notebooks, or h200 or cpu, which keep only their
 tables. Of an experiment that is in several RUNs, the last is taken. Warnings are printed and left
 out. A run with a fault or a path of the machine is refused, and then nothing is replaced.
 With no arguments, it only writes the pages again.
@@ -29,7 +29,7 @@ from kernellab.results.drawing import svg_address
 
 REPORTS = Path(__file__).resolve().parents[1] / "reports"
 NAMES = ("h100", "h200", "cpu")
-WITH_NOTEBOOKS = "h200"
+WITH_NOTEBOOKS = "h100"
 PAGE = "claims-by-device.html"
 MOST_BYTES = 12_000_000
 _IMAGE = re.compile(r"data:image/svg\+xml;base64,([\w+/=]+)")

@@ -31,8 +31,6 @@ def fresh_run(run, printed="saved in /home/me/run/fusion\n"):
     for packed in fusion.glob("*.xz"):
         packed.with_suffix("").write_bytes(lzma.decompress(packed.read_bytes()))
         packed.unlink()
-    record = fusion / "experiment.json"
-    record.write_bytes(record.read_bytes().replace(b"H100", b"H200"))
     image = {"text/html": inline_image((run / FIGURE).read_bytes(), "The claims")}
     outputs = [
         nbformat.v4.new_output("stream", name="stderr", text="/opt/torch/a.py:1: UserWarning"),
@@ -63,25 +61,25 @@ def test_the_reports_are_up_to_date_small_and_show_no_path(tmp_path):
 
 def test_one_report_has_notebooks_and_the_others_tables(tmp_path):
     run, into = fresh_run(tmp_path / "run"), tmp_path / "reports"
-    done = [publish("h200", run, "--into", into)]
+    done = [publish("h100", run, "--into", into)]
     assert "cannot be part of cpu" in publish("cpu", run, "--into", into).output
     record = run / "fusion/experiment.json"
     record.write_bytes(record.read_bytes().replace(b'"kind": "GPU"', b'"kind": "CPU"'))
     done.append(publish("cpu", run, "--into", into))
     assert [each.exit_code for each in done] == [0, 0] and "UserWarning" in done[0].output
-    assert sorted(path.name for path in into.iterdir()) == ["claims-by-device.html", "cpu", "h200"]
+    assert sorted(path.name for path in into.iterdir()) == ["claims-by-device.html", "cpu", "h100"]
     assert not [*into.glob("cpu/**/*.svg"), *into.glob("cpu/**/*.ipynb")]
-    for name in ("h200", "cpu"):
+    for name in ("h100", "cpu"):
         kept, samples = into / name / "fusion", (run / "fusion/samples.csv").read_bytes()
         assert (kept / "results.csv").read_bytes() == (run / "fusion/results.csv").read_bytes()
         assert lzma.decompress((kept / "samples.csv.xz").read_bytes()) == samples
         assert "by medians alone" not in (into / name / "summary.md").read_text("utf-8")
         assert f'href="{name}/index.html"' in (into / "claims-by-device.html").read_text("utf-8")
-    (cell,) = nbformat.read(into / "h200/fusion/notebook.ipynb", 4).cells
+    (cell,) = nbformat.read(into / "h100/fusion/notebook.ipynb", 4).cells
     printed, shown = cell.outputs
-    assert printed.text == "saved in reports/h200/fusion\n"
+    assert printed.text == "saved in reports/h100/fusion\n"
     image = re.search(r'base64,([^"]+)', shown.data["text/html"])[1]
-    assert base64.b64decode(image) == (into / "h200" / FIGURE).read_bytes()
+    assert base64.b64decode(image) == (into / "h100" / FIGURE).read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -94,10 +92,10 @@ def test_one_report_has_notebooks_and_the_others_tables(tmp_path):
 )
 def test_a_run_that_is_refused_replaces_nothing(tmp_path, printed, error, message):
     into = tmp_path / "reports"
-    assert publish("h200", fresh_run(tmp_path / "good"), "--into", into).exit_code == 0
+    assert publish("h100", fresh_run(tmp_path / "good"), "--into", into).exit_code == 0
     before, run = contents(into), fresh_run(tmp_path / "bad", printed)
     (run / "fusion/execution.json").write_text(json.dumps({"format": 1, "error": error}))
-    done = publish("h200", run, "--into", into)
+    done = publish("h100", run, "--into", into)
     assert done.exit_code == 1 and message in done.output
     assert contents(into) == before
 
